@@ -1,0 +1,59 @@
+/* Host memory. All of the core allocates here, so that a test can fail each allocation in turn. */
+#ifndef TENON_CORE_BASE_MEMORY_H
+#define TENON_CORE_BASE_MEMORY_H
+
+#include <tenon/base.h>
+
+#define TN_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Zeroed. NULL on failure or overflow, never for a count of 0. */
+void *tn_allocate(size_t count, size_t size);
+void *tn_reallocate(void *pointer, size_t count, size_t size);
+char *tn_duplicate(const char *text);
+void tn_free(void *pointer);
+
+/* Lets `count` more allocations succeed and fails the next; negative turns that off. Returns what
+ * was left of the previous count, which is negative once its failure has happened. */
+int64_t tn_fail_allocation_after(int64_t count);
+
+/* Memory that is freed all at once. A zeroed arena is empty and ready. */
+typedef struct tn_arena {
+    struct tn_arena_chunk *chunks;
+    char *next;
+    char *end;
+    bool failed; /* some allocation has returned NULL */
+} tn_arena;
+
+/* Zeroed and aligned to 8 bytes. NULL on failure, never for a count of 0. */
+void *tn_arena_allocate(tn_arena *arena, size_t count, size_t size);
+void *tn_arena_copy(tn_arena *arena, const void *source, size_t count, size_t size);
+char *tn_arena_text(tn_arena *arena, const char *text);
+void tn_arena_free(tn_arena *arena);
+
+#define TN_NEW(arena, type, count) ((type *)tn_arena_allocate((arena), (count), sizeof(type)))
+
+/* A growing array in an arena. Zeroed, it is empty. */
+#define TN_VECTOR(type)                                                                            \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        size_t count;                                                                              \
+        size_t capacity;                                                                           \
+    }
+
+bool tn_vector_grow(tn_arena *arena, void *items_pointer, size_t *capacity, size_t size);
+
+/* Appends an item; false when memory has run out. */
+#define TN_PUSH(arena, vector, ...)                                                                \
+    ((vector)->count < (vector)->capacity ||                                                       \
+             tn_vector_grow((arena), &(vector)->items, &(vector)->capacity,                        \
+                            sizeof(*(vector)->items))                                              \
+         ? ((vector)->items[(vector)->count] = (__VA_ARGS__), (vector)->count++, true)             \
+         : false)
+
+/* Copies a size-prefixed struct of the caller's, which may be NULL, shorter or longer, over a
+ * zeroed one of ours. */
+void tn_options_copy(void *target, size_t size, const void *source);
+/* The other way: fills as much of the caller's struct as its size allows. */
+void tn_options_store(void *target, const void *source, size_t size);
+
+#endif

@@ -1,0 +1,10 @@
+/* The whole public API. */
+#ifndef TENON_TENON_H
+#define TENON_TENON_H
+
+#include <tenon/base.h>
+#include <tenon/device.h>
+#include <tenon/graph.h>
+#include <tenon/program.h>
+
+#endif

@@ -1,0 +1,11 @@
+# Each test program is one Check suite. It defines test_suite() and links $(TEST_LIBS).
+if WITH_TESTS
+TEST_LIBS = tests/libsupport.la libcore.la $(CHECK_LIBS)
+check_LTLIBRARIES += tests/libsupport.la
+tests_libsupport_la_SOURCES = tests/support.c tests/support.h
+AM_TESTS_ENVIRONMENT = TENON_BACKEND_PATH='$(abs_top_builddir)/.libs' \
+	TENON_CACHE_DIR='$(abs_top_builddir)/kernel-cache' \
+	TENON_SOURCE_DIR='$(abs_top_srcdir)' TENON_BUILD_DIR='$(abs_top_builddir)'; \
+	export TENON_BACKEND_PATH TENON_CACHE_DIR TENON_SOURCE_DIR TENON_BUILD_DIR;
+
+endif
