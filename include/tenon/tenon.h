@@ -5,6 +5,7 @@
 #include <tenon/base.h>
 #include <tenon/device.h>
 #include <tenon/graph.h>
+#include <tenon/indexing.h>
 #include <tenon/program.h>
 
 #endif
