@@ -13,6 +13,6 @@ tn_status tn_status_copy(tn_status status);
 tn_status tn_status_prefix(tn_status status, const char *format, ...) TN_PRINTF(2, 3);
 
 bool tn_log_enabled(tn_log_level level);
-void tn_log(tn_log_level level, const char *format, ...) TN_PRINTF(2, 3);
+void tn_log_message(tn_log_level level, const char *format, ...) TN_PRINTF(2, 3);
 
 #endif

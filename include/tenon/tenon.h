@@ -6,6 +6,7 @@
 #include <tenon/device.h>
 #include <tenon/graph.h>
 #include <tenon/indexing.h>
+#include <tenon/ops.h>
 #include <tenon/program.h>
 
 #endif

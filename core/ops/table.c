@@ -1,0 +1,53 @@
+#include "core/ops/table.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+const tn_op_family *const tn_op_families[] = {
+    &tn_leaf_ops,
+    NULL,
+};
+
+/* Built once, and constant from then on. */
+static const tn_op_def *by_number[TN_OP_LIMIT];
+static const tn_op_def *by_name[TN_OP_LIMIT];
+static size_t op_count;
+static pthread_once_t indexed = PTHREAD_ONCE_INIT;
+
+static int compare_name(const void *name, const void *entry) {
+    return strcmp(name, (*(const tn_op_def *const *)entry)->name);
+}
+
+static int compare_entries(const void *a, const void *b) {
+    return compare_name((*(const tn_op_def *const *)a)->name, b);
+}
+
+static void build_indexes(void) {
+    for (const tn_op_family *const *family = tn_op_families; *family; family++) {
+        for (size_t i = 0; i < (*family)->count; i++) {
+            by_number[(*family)->defs[i].number] = &(*family)->defs[i];
+        }
+    }
+    for (tn_op number = 0; number < TN_OP_LIMIT; number++) {
+        if (by_number[number]) {
+            by_name[op_count++] = by_number[number];
+        }
+    }
+    qsort(by_name, op_count, sizeof(by_name[0]), compare_entries);
+}
+
+const tn_op_def *tn_op_find(tn_op number) {
+    pthread_once(&indexed, build_indexes);
+    return number >= 0 && number < TN_OP_LIMIT ? by_number[number] : NULL;
+}
+
+const tn_op_def *tn_op_find_name(const char *name) {
+    pthread_once(&indexed, build_indexes);
+    const tn_op_def *const *entry =
+        bsearch(name, by_name, op_count, sizeof(by_name[0]), compare_name);
+    return entry ? *entry : NULL;
+}
+
+tn_graph *tn_graph_new(void) {
+    return tn_graph_create(tn_op_find);
+}
