@@ -6,7 +6,11 @@
 #include <tenon/device.h>
 #include <tenon/graph.h>
 #include <tenon/indexing.h>
+#include <tenon/loss.h>
+#include <tenon/nn.h>
 #include <tenon/ops.h>
+#include <tenon/optim.h>
 #include <tenon/program.h>
+#include <tenon/random.h>
 
 #endif

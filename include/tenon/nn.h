@@ -1,0 +1,101 @@
+/* Layers, and the parameters that they learn. Statistics of 16-bit floats are taken in f32. */
+#ifndef TENON_NN_H
+#define TENON_NN_H
+
+#include <tenon/random.h>
+
+TN_BEGIN_DECLARATIONS
+
+struct tn_store;
+
+/* ---- Activations ---- */
+
+TN_EXPORT tn_value tn_relu(tn_value x);
+TN_EXPORT tn_value tn_sigmoid(tn_value x);
+/* x times the normal distribution function of x. */
+TN_EXPORT tn_value tn_gelu(tn_value x);
+/* Its approximation by tanh, which GPT-2 uses. */
+TN_EXPORT tn_value tn_gelu_tanh(tn_value x);
+TN_EXPORT tn_value tn_silu(tn_value x);
+TN_EXPORT tn_value tn_softplus(tn_value x);
+
+/* A negative axis counts from the end. tn_logsumexp drops the axis. */
+TN_EXPORT tn_value tn_softmax(tn_value x, int64_t axis);
+TN_EXPORT tn_value tn_log_softmax(tn_value x, int64_t axis);
+TN_EXPORT tn_value tn_logsumexp(tn_value x, int64_t axis);
+
+/* ---- Layers ---- */
+
+/* Both normalise the last axis and keep x's type. `gain` and `bias` are vectors or NULL; for a
+ * 16-bit x they may be f32. */
+TN_EXPORT tn_value tn_layer_norm(tn_value x, tn_value gain, tn_value bias, double epsilon);
+TN_EXPORT tn_value tn_rms_norm(tn_value x, tn_value gain, double epsilon);
+
+/* x [..., in] times `weight` [out, in] transposed, plus `bias` [out] or NULL. For mixed precision,
+ * f32 parameters are rounded to the type of a 16-bit x. */
+TN_EXPORT tn_value tn_linear(tn_value x, tn_value weight, tn_value bias);
+
+/* Zeroes each element with probability `rate` and divides the others by 1 - rate. */
+TN_EXPORT tn_value tn_dropout(tn_value x, double rate, tn_value key);
+
+typedef int32_t tn_rotary_pairs;
+enum {
+    TN_ROTARY_HALVES = 0,    /* i with i + D / 2, as in Hugging Face's Llama */
+    TN_ROTARY_NEIGHBOURS = 1 /* 2i with 2i + 1 */
+};
+
+/* Turns pair i of x [B, T, H, D] by the angle positions[b, t] * frequencies[i]. `positions` is i32,
+ * [B, T] or [T]; `frequencies` is [D / 2] in f32, or in f64 for an f64 x. */
+TN_EXPORT tn_value tn_rotary(tn_value x, tn_value positions, tn_value frequencies,
+                             tn_rotary_pairs pairs);
+
+/* A query sees the keys that every given option allows. */
+typedef struct tn_attention_options {
+    uint32_t size;
+    bool causal;          /* query i sees keys up to i + offset */
+    double scale;         /* of the scores; 0 for 1 / sqrt(D) */
+    tn_value mask;        /* bool, broadcast to [B, Hq, Tq, Tk]; true where a key is seen */
+    tn_value offset;      /* i32, a scalar or [B] */
+    tn_value key_lengths; /* i32, a scalar or [B]: the keys from there on are not seen */
+    /* i32 [documents + 1], from 0 to Tq and to Tk and never falling; anything else is a data error.
+     * A query sees the keys of its own document, and i counts from that document's start. Without
+     * `key_boundaries`, the queries' serve both sides. */
+    tn_value query_boundaries;
+    tn_value key_boundaries;
+} tn_attention_options;
+
+/* q [B, Tq, Hq, D], k [B, Tk, Hkv, D] and v [B, Tk, Hkv, Dv] give [B, Tq, Hq, Dv]; without the
+ * axis B on all three, so is the result. Query head h reads key head h / (Hq / Hkv). A query that
+ * sees no key gives zeros. */
+TN_EXPORT tn_value tn_attention(tn_value q, tn_value k, tn_value v,
+                                const tn_attention_options *options);
+
+/* ---- Parameters ---- */
+
+/* A new parameter is `constant`, plus `deviation` times normal numbers, plus uniform numbers from
+ * -`bound` to `bound`. The numbers depend on `seed` and the parameter's name. NULL gives zeros. */
+typedef struct tn_init {
+    uint32_t size;
+    tn_dtype dtype; /* 0 for f32 */
+    double constant;
+    double deviation;
+    double bound;
+    uint64_t seed;
+} tn_init;
+
+#ifndef __cplusplus
+#define TN_INIT(...) (&(const tn_init){.size = sizeof(tn_init), __VA_ARGS__})
+#endif
+
+/* The store's tensor `name` as a variable. If there is none, it is first made on the store's
+ * device; one of another type or shape fails the graph. */
+TN_EXPORT tn_value tn_parameter(tn_graph *graph, struct tn_store *store, const char *name,
+                                const int64_t *shape, size_t rank, const tn_init *init);
+
+/* tn_linear with the parameters NAME.weight and NAME.bias, which start uniform within
+ * 1 / sqrt(in). */
+TN_EXPORT tn_value tn_dense(struct tn_store *store, const char *name, tn_value x, int64_t outputs);
+
+TN_END_DECLARATIONS
+
+#endif
