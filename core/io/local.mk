@@ -1,0 +1,1 @@
+pkginclude_HEADERS += include/tenon/io.h include/tenon/store.h

@@ -1,0 +1,16 @@
+/* What loading a file needs of a store, so that a failure changes nothing. */
+#ifndef TENON_CORE_DEVICE_STORE_H
+#define TENON_CORE_DEVICE_STORE_H
+
+#include <tenon/store.h>
+
+/* An error that names both types unless the store's tensor has this one. */
+tn_status tn_store_expect(const char *name, const tn_tensor *tensor, tn_dtype dtype,
+                          const int64_t *shape, size_t rank);
+
+/* Moving the tensors and metadata of `source` into `store` takes two steps. The first may fail and
+ * changes nothing that can be seen; the second cannot fail. */
+tn_status tn_store_reserve(tn_store *store, const tn_store *source);
+void tn_store_absorb(tn_store *store, tn_store *source);
+
+#endif
