@@ -2,17 +2,20 @@
 #ifndef TENON_TENON_H
 #define TENON_TENON_H
 
+#include <tenon/autodiff.h>
 #include <tenon/base.h>
+#include <tenon/control.h>
 #include <tenon/device.h>
+#include <tenon/flow.h>
 #include <tenon/graph.h>
-#include <tenon/io.h>
 #include <tenon/indexing.h>
+#include <tenon/io.h>
 #include <tenon/loss.h>
 #include <tenon/nn.h>
 #include <tenon/ops.h>
 #include <tenon/optim.h>
 #include <tenon/program.h>
-#include <tenon/store.h>
 #include <tenon/random.h>
+#include <tenon/store.h>
 
 #endif
