@@ -113,6 +113,7 @@ struct tn_graph {
     TN_VECTOR(tn_object *) objects;
     tn_index variables;
     struct tn_extents *extents;
+    TN_VECTOR(struct tn_value_record) new_results; /* of the node being recorded */
     bool borrows_bytes; /* large constants are not copied: their owner outlives this graph */
 };
 
@@ -132,6 +133,9 @@ tn_value tn_graph_refuse(tn_graph *graph, const char *name, const tn_value *oper
 /* Zeroed memory that lives as long as the graph. NULL if the graph has failed, or now does. */
 void *tn_graph_allocate(tn_graph *graph, size_t count, size_t size);
 #define TN_GRAPH_NEW(graph, type, count) ((type *)tn_graph_allocate((graph), (count), sizeof(type)))
+
+/* Keeps a reference until the graph is freed. */
+bool tn_graph_keep(tn_graph *graph, tn_object *object);
 
 /* The graph of the first value that is not NULL. */
 tn_graph *tn_values_graph(const tn_value *values, size_t count);
@@ -183,6 +187,10 @@ tn_value tn_emit_full(tn_graph *graph, tn_type type, double value);
 tn_block *tn_block_begin(tn_graph *graph);
 /* Declares the next parameter of the current body; all come before its first op. */
 tn_value tn_block_parameter(tn_graph *graph, tn_type type);
+/* Appends a parameter to any block; at the top level that is an input. `name` may be NULL. */
+tn_value tn_block_add_parameter(tn_block *block, tn_type type, const char *name);
+/* What stands for `value` in the current block: itself, or a capture. Recording does this. */
+tn_value tn_block_capture(tn_graph *graph, tn_value value);
 /* Ends `block` and returns it, or NULL if the graph has failed. */
 tn_block *tn_block_end(tn_graph *graph, tn_block *block, const tn_value *results, size_t count);
 /* All three around a user's function. */
@@ -199,12 +207,17 @@ static inline tn_graph *tn_node_graph(const tn_node *node) {
     return node->block->graph;
 }
 
+static inline bool tn_names_equal(const char *a, const char *b) {
+    return a == b || (a[0] == b[0] && strcmp(a, b) == 0);
+}
+
 const tn_attr *tn_attr_find(const tn_attr *attrs, size_t count, const char *name);
 /* An absent attribute is 0, empty or NULL. `out_count` may be NULL. */
 int64_t tn_node_int(const tn_node *node, const char *name);
 double tn_node_real(const tn_node *node, const char *name);
 const int64_t *tn_node_ints(const tn_node *node, const char *name, int32_t *out_count);
 const char *tn_node_text(const tn_node *node, const char *name);
+const void *tn_node_bytes(const tn_node *node, const char *name);
 const tn_block *tn_node_block(const tn_node *node, const char *name);
 tn_object *tn_node_object(const tn_node *node, const char *name);
 /* Optional operand number `which` after `required` others, or NULL; see <tenon/backend.h>. */

@@ -1,0 +1,141 @@
+#include "core/base/memory.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum { FIRST_CHUNK = 4096, LARGEST_CHUNK = 1 << 20 };
+
+struct tn_arena_chunk {
+    struct tn_arena_chunk *previous;
+    size_t size;
+};
+
+static atomic_int_fast64_t allocations_until_failure = -1;
+
+int64_t tn_fail_allocation_after(int64_t count) {
+    return atomic_exchange(&allocations_until_failure, count);
+}
+
+static bool may_allocate(size_t count, size_t size, size_t *out_bytes) {
+    if (atomic_load_explicit(&allocations_until_failure, memory_order_relaxed) >= 0 &&
+        atomic_fetch_sub(&allocations_until_failure, 1) == 0) {
+        return false;
+    }
+    if (__builtin_mul_overflow(count, size, out_bytes) || *out_bytes > PTRDIFF_MAX) {
+        return false;
+    }
+    *out_bytes += *out_bytes == 0;
+    return true;
+}
+
+void *tn_allocate(size_t count, size_t size) {
+    size_t bytes = 0;
+    return may_allocate(count, size, &bytes) ? calloc(1, bytes) : NULL;
+}
+
+void *tn_reallocate(void *pointer, size_t count, size_t size) {
+    size_t bytes = 0;
+    return may_allocate(count, size, &bytes) ? realloc(pointer, bytes) : NULL;
+}
+
+char *tn_duplicate(const char *text) {
+    size_t size = strlen(text) + 1;
+    char *copy = tn_allocate(size, 1);
+    return copy ? memcpy(copy, text, size) : NULL;
+}
+
+void tn_free(void *pointer) {
+    free(pointer);
+}
+
+static void *allocate_from_new_chunk(tn_arena *arena, size_t bytes) {
+    size_t size = arena->chunks ? arena->chunks->size * 2 : FIRST_CHUNK;
+    size = size < LARGEST_CHUNK ? size : LARGEST_CHUNK;
+    /* A large request gets a chunk of its own, and the current one stays in use. */
+    bool is_large = bytes > size / 4;
+    struct tn_arena_chunk *chunk = tn_allocate(1, sizeof(*chunk) + (is_large ? bytes : size));
+    if (!chunk) {
+        arena->failed = true;
+        return NULL;
+    }
+    *chunk = (struct tn_arena_chunk){.previous = arena->chunks, .size = size};
+    arena->chunks = chunk;
+    char *memory = (char *)(chunk + 1);
+    if (!is_large) {
+        arena->next = memory + bytes;
+        arena->end = memory + size;
+    }
+    return memory;
+}
+
+void *tn_arena_allocate(tn_arena *arena, size_t count, size_t size) {
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) {
+        arena->failed = true;
+        return NULL;
+    }
+    bytes = (bytes + 7) & ~(size_t)7;
+    if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
+        return allocate_from_new_chunk(arena, bytes);
+    }
+    void *memory = arena->next;
+    arena->next += bytes;
+    return memory;
+}
+
+void *tn_arena_copy(tn_arena *arena, const void *source, size_t count, size_t size) {
+    void *copy = tn_arena_allocate(arena, count, size);
+    return copy && count && size ? memcpy(copy, source, count * size) : copy;
+}
+
+char *tn_arena_text(tn_arena *arena, const char *text) {
+    return tn_arena_copy(arena, text, strlen(text) + 1, 1);
+}
+
+void tn_arena_free(tn_arena *arena) {
+    while (arena->chunks) {
+        struct tn_arena_chunk *previous = arena->chunks->previous;
+        tn_free(arena->chunks);
+        arena->chunks = previous;
+    }
+    *arena = (tn_arena){0};
+}
+
+bool tn_vector_grow(tn_arena *arena, void *items_pointer, size_t *capacity, size_t size) {
+    size_t larger = *capacity ? *capacity * 2 : 4;
+    void *items = tn_arena_allocate(arena, larger, size);
+    if (!items) {
+        return false;
+    }
+    if (*capacity) {
+        void *old_items = NULL;
+        memcpy(&old_items, items_pointer, sizeof(old_items));
+        memcpy(items, old_items, *capacity * size);
+    }
+    memcpy(items_pointer, &items, sizeof(items));
+    *capacity = larger;
+    return true;
+}
+
+static size_t stated_size(const void *options, size_t limit) {
+    uint32_t size = 0;
+    memcpy(&size, options, sizeof(size));
+    return size < limit ? size : limit;
+}
+
+void tn_options_copy(void *target, size_t size, const void *source) {
+    memset(target, 0, size);
+    if (source) {
+        memcpy(target, source, stated_size(source, size));
+    }
+    uint32_t own_size = (uint32_t)size;
+    memcpy(target, &own_size, sizeof(own_size));
+}
+
+void tn_options_store(void *target, const void *source, size_t size) {
+    size_t bytes = stated_size(target, size);
+    if (bytes > sizeof(uint32_t)) {
+        memcpy((char *)target + sizeof(uint32_t), (const char *)source + sizeof(uint32_t),
+               bytes - sizeof(uint32_t));
+    }
+}

@@ -1,0 +1,170 @@
+/* Listing devices, and choosing one by name or by rank. */
+#include "core/base/environment.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/device/device.h"
+#include "core/device/plugin.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+typedef struct listing_visit {
+    tn_backend_visitor visit;
+    void *context;
+} listing_visit;
+
+/* Takes `problem`, and returns it only if it must end the listing. */
+static tn_status visit_unavailable(listing_visit visitor, tn_backend_listing listing,
+                                   tn_status problem) {
+    if (tn_status_code(problem) == TN_OUT_OF_MEMORY) {
+        return problem;
+    }
+    listing.reason = tn_status_message(problem);
+    visitor.visit(&listing, visitor.context);
+    tn_status_free(problem);
+    return NULL;
+}
+
+static tn_status visit_devices(listing_visit visitor, tn_backend_listing listing,
+                               const tn_backend *backend) {
+    int32_t count = 0;
+    tn_status problem = tn_plugin_count_devices(backend, &count);
+    if (problem) {
+        return visit_unavailable(visitor, listing, problem);
+    }
+    for (listing.index = 0; listing.index < count; listing.index++) {
+        tn_device_info info;
+        problem = tn_plugin_describe(backend, listing.index, &info);
+        listing.info = problem ? NULL : &info;
+        if (problem) {
+            TN_TRY(visit_unavailable(visitor, listing, problem));
+        } else {
+            visitor.visit(&listing, visitor.context);
+        }
+    }
+    return NULL;
+}
+
+static tn_status visit_files(listing_visit visitor, const tn_plugin_files *files, bool *loaded) {
+    for (size_t i = 0; i < files->count; i++) {
+        const tn_plugin_file *file = &files->items[i];
+        size_t first = 0;
+        while (first < i && !(loaded[first] && strcmp(files->items[first].name, file->name) == 0)) {
+            first++;
+        }
+        tn_backend backend;
+        tn_status problem = first < i ? tn_status_new(TN_UNAVAILABLE, "%s has the same name",
+                                                      files->items[first].path)
+                                      : tn_plugin_load(file->path, &backend);
+        loaded[i] = !problem;
+        tn_backend_listing listing = {
+            .size = sizeof(listing), .name = file->name, .path = file->path};
+        TN_TRY(problem ? visit_unavailable(visitor, listing, problem)
+                       : visit_devices(visitor, listing, &backend));
+    }
+    return NULL;
+}
+
+tn_status tn_list_backends(const tn_device_options *given, tn_backend_visitor visit,
+                           void *context) {
+    if (!visit) {
+        return tn_status_new(TN_INVALID, "tn_list_backends: the visitor is NULL");
+    }
+    tn_device_options options;
+    tn_options_copy(&options, sizeof(options), given);
+    tn_arena arena = {0};
+    tn_plugin_files files = {0};
+    tn_status status = tn_plugin_scan(options.backend_path, &arena, &files);
+    if (!status) {
+        bool *loaded = TN_NEW(&arena, bool, files.count);
+        status = loaded ? visit_files((listing_visit){visit, context}, &files, loaded)
+                        : tn_out_of_memory();
+    }
+    tn_arena_free(&arena);
+    return status;
+}
+
+typedef struct best_device {
+    char name[96];
+    int32_t rank;
+    tn_text passed_over;
+} best_device;
+
+static void consider_device(const tn_backend_listing *listing, void *context) {
+    best_device *best = context;
+    if (!listing->info || listing->info->rank <= 0) {
+        tn_text_format(&best->passed_over, "\n  %s: %s", listing->path,
+                       listing->info ? "it is used only when named" : listing->reason);
+    } else if (listing->info->rank > best->rank) {
+        best->rank = listing->info->rank;
+        snprintf(best->name, sizeof(best->name), "%s:%d", listing->name, listing->index);
+    }
+}
+
+static tn_status find_index(const tn_backend *backend, const char *selector, int32_t *out_index) {
+    int32_t count = 0;
+    TN_TRY(tn_plugin_count_devices(backend, &count));
+    if (!selector) {
+        *out_index = 0;
+        return NULL;
+    }
+    char *end = NULL;
+    long number = strtol(selector, &end, 10);
+    if (*selector && !*end && number >= 0 && number < count) {
+        *out_index = (int32_t)number;
+        return NULL;
+    }
+    for (*out_index = 0; *selector && *out_index < count; ++*out_index) {
+        tn_device_info info;
+        TN_TRY(tn_plugin_describe(backend, *out_index, &info));
+        if (strcasecmp(info.uuid, selector) == 0) {
+            return NULL;
+        }
+    }
+    return tn_status_new(TN_UNAVAILABLE, "it has %d device%s, none with the index or UUID \"%s\"",
+                         count, count == 1 ? "" : "s", selector);
+}
+
+static tn_status open_named(char *name, const tn_device_options *options, tn_device **out_device) {
+    char *selector = strchr(name, ':');
+    if (selector) {
+        *selector++ = '\0';
+    }
+    tn_backend backend;
+    int32_t index = 0;
+    TN_TRY(tn_plugin_find(name, options->backend_path, &backend));
+    TN_TRY(tn_status_prefix(find_index(&backend, selector, &index),
+                            "the backend \"%s\" is unavailable", name));
+    return tn_device_open_backend(&backend, name, index, options, out_device);
+}
+
+static tn_status open_best(const tn_device_options *options, tn_device **out_device) {
+    best_device best = {0};
+    tn_status status = tn_list_backends(options, consider_device, &best);
+    if (!status && !best.rank) {
+        status = tn_status_new(TN_UNAVAILABLE,
+                               "found no usable backend in TENON_BACKEND_PATH or in the folder "
+                               "tenon-backends beside the library%s",
+                               tn_text_string(&best.passed_over));
+    }
+    tn_text_free(&best.passed_over);
+    return status ? status : open_named(best.name, options, out_device);
+}
+
+tn_status tn_device_open(const char *name, const tn_device_options *given, tn_device **out_device) {
+    if (!out_device) {
+        return tn_status_new(TN_INVALID, "tn_device_open: out_device is NULL");
+    }
+    *out_device = NULL;
+    tn_device_options options;
+    tn_options_copy(&options, sizeof(options), given);
+    name = name ? name : tn_environment(TN_ENV_BACKEND);
+    if (!name) {
+        return open_best(&options, out_device);
+    }
+    char *copy = tn_duplicate(name);
+    tn_status status = copy ? open_named(copy, &options, out_device) : tn_out_of_memory();
+    tn_free(copy);
+    return status;
+}

@@ -1,0 +1,166 @@
+#include "core/device/tensor.h"
+
+#include "core/base/dtype.h"
+#include "core/base/status.h"
+
+#include <inttypes.h>
+
+enum { ZERO_CHUNK = 4 << 20 };
+
+uint64_t tn_next_serial(void) {
+    static atomic_uint_fast64_t last;
+    return atomic_fetch_add_explicit(&last, 1, memory_order_relaxed) + 1;
+}
+
+static void destroy_tensor(tn_object *object) {
+    tn_tensor *tensor = (tn_tensor *)object;
+    tn_device_free(tensor->device, tensor->buffer, tensor->bytes);
+    tn_device_release(tensor->device);
+    tn_free(tensor);
+}
+
+tn_status tn_tensor_allocate(tn_device *device, tn_dtype dtype, const int64_t *shape, size_t rank,
+                             tn_tensor **out_tensor) {
+    if (!device || !out_tensor || (rank && !shape)) {
+        return tn_status_new(TN_INVALID, "a new tensor needs a device, a shape and a place to go");
+    }
+    *out_tensor = NULL;
+    uint64_t bytes = 0;
+    if (!tn_dtype_size(dtype)) {
+        return tn_status_new(TN_INVALID, "%d is not an element type", dtype);
+    }
+    if (rank > TN_MAX_RANK || !tn_shape_bytes(dtype, shape, rank, &bytes)) {
+        return tn_status_new(TN_INVALID,
+                             "a tensor has at most %d axes, no negative or symbolic extent, and at "
+                             "most 2^62 bytes",
+                             TN_MAX_RANK);
+    }
+    tn_tensor *tensor = tn_allocate(1, sizeof(*tensor) + rank * sizeof(*shape));
+    if (!tensor) {
+        return tn_out_of_memory();
+    }
+    tn_object_init(&tensor->object, destroy_tensor);
+    tensor->device = tn_device_retain(device);
+    tensor->serial = tn_next_serial();
+    tensor->bytes = bytes;
+    tensor->dtype = dtype;
+    tensor->rank = (int32_t)rank;
+    for (size_t axis = 0; axis < rank; axis++) {
+        tensor->shape[axis] = shape[axis];
+    }
+    tn_status status = tn_device_allocate(device, bytes, &tensor->buffer);
+    if (status) {
+        tn_tensor_release(tensor);
+        return status;
+    }
+    *out_tensor = tensor;
+    return NULL;
+}
+
+static tn_status fill_with_zeros(tn_tensor *tensor) {
+    if (tensor->device->info.flags & TN_DEVICE_NO_DATA) {
+        return NULL;
+    }
+    uint64_t chunk = tensor->bytes < ZERO_CHUNK ? tensor->bytes : ZERO_CHUNK;
+    void *zeros = tn_allocate(chunk, 1);
+    tn_status status = zeros ? NULL : tn_out_of_memory();
+    for (uint64_t done = 0; !status && done < tensor->bytes; done += chunk) {
+        uint64_t left = tensor->bytes - done;
+        status = tn_device_copy_in(tensor->device, tensor->buffer, done, zeros,
+                                   left < chunk ? left : chunk);
+    }
+    tn_free(zeros);
+    return status;
+}
+
+tn_status tn_tensor_new(tn_device *device, tn_dtype dtype, const int64_t *shape, size_t rank,
+                        const void *data, tn_tensor **out_tensor) {
+    TN_TRY(tn_tensor_allocate(device, dtype, shape, rank, out_tensor));
+    tn_tensor *tensor = *out_tensor;
+    tn_status status =
+        data ? tn_tensor_write(tensor, data, tensor->bytes) : fill_with_zeros(tensor);
+    if (status) {
+        tn_tensor_release(tensor);
+        *out_tensor = NULL;
+    }
+    return status;
+}
+
+tn_tensor *tn_tensor_retain(tn_tensor *tensor) {
+    if (tensor) {
+        tn_object_retain(&tensor->object);
+    }
+    return tensor;
+}
+
+void tn_tensor_release(tn_tensor *tensor) {
+    if (tensor) {
+        tn_object_release(&tensor->object);
+    }
+}
+
+tn_device *tn_tensor_device(const tn_tensor *tensor) {
+    return tensor ? tensor->device : NULL;
+}
+
+tn_dtype tn_tensor_dtype(const tn_tensor *tensor) {
+    return tensor ? tensor->dtype : 0;
+}
+
+size_t tn_tensor_rank(const tn_tensor *tensor) {
+    return tensor ? (size_t)tensor->rank : 0;
+}
+
+const int64_t *tn_tensor_shape(const tn_tensor *tensor) {
+    return tensor ? tensor->shape : NULL;
+}
+
+int64_t tn_tensor_count(const tn_tensor *tensor) {
+    return tensor ? (int64_t)(tensor->bytes / tn_dtype_size(tensor->dtype)) : 0;
+}
+
+size_t tn_tensor_bytes(const tn_tensor *tensor) {
+    return tensor ? tensor->bytes : 0;
+}
+
+static tn_status check_transfer(const char *name, const tn_tensor *tensor, const void *data,
+                                size_t bytes) {
+    if (!tensor || (bytes && !data)) {
+        return tn_status_new(TN_INVALID, "%s: the tensor or the data is NULL", name);
+    }
+    if (bytes != tensor->bytes) {
+        return tn_status_new(TN_INVALID, "%s: the tensor has %" PRIu64 " bytes, not %zu", name,
+                             tensor->bytes, bytes);
+    }
+    return NULL;
+}
+
+tn_status tn_tensor_write(tn_tensor *tensor, const void *data, size_t bytes) {
+    TN_TRY(check_transfer("tn_tensor_write", tensor, data, bytes));
+    return tn_device_copy_in(tensor->device, tensor->buffer, 0, data, bytes);
+}
+
+tn_status tn_tensor_read(const tn_tensor *tensor, void *data, size_t bytes) {
+    TN_TRY(check_transfer("tn_tensor_read", tensor, data, bytes));
+    TN_TRY(tn_device_copy_out(tensor->device, tensor->buffer, 0, data, bytes));
+    return tn_device_take_data_error(tensor->device);
+}
+
+tn_status tn_tensor_item(const tn_tensor *tensor, double *out_value) {
+    if (tn_tensor_count(tensor) != 1 || !out_value) {
+        return tn_status_new(TN_INVALID,
+                             "tn_tensor_item: needs a tensor of one element, not %" PRId64
+                             ", and a place for its value",
+                             tn_tensor_count(tensor));
+    }
+    uint64_t element = 0;
+    TN_TRY(tn_tensor_read(tensor, &element, tensor->bytes));
+    *out_value = tn_element_real(tensor->dtype, &element, 0);
+    return NULL;
+}
+
+void tn_tensor_mark_optimizer_state(tn_tensor *tensor) {
+    if (tensor) {
+        tensor->is_optimizer_state = true;
+    }
+}
