@@ -1,1 +1,2 @@
 # One fragment per plugin.
+include backends/cpu/reference/local.mk
