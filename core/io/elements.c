@@ -1,0 +1,58 @@
+#include "core/io/elements.h"
+
+#include "core/base/memory.h"
+#include "core/base/status.h"
+
+/* Replaces `*elements` by a converted copy. */
+static tn_status convert(void **elements, size_t count, tn_dtype from, tn_dtype to) {
+    if (from == to) {
+        return NULL;
+    }
+    void *converted = tn_allocate(count, tn_dtype_size(to));
+    if (!converted) {
+        return tn_out_of_memory();
+    }
+    tn_convert_elements(from, *elements, to, converted, count);
+    tn_free(*elements);
+    *elements = converted;
+    return NULL;
+}
+
+tn_status tn_elements_read(const tn_source *source, uint64_t offset, size_t count, tn_dtype stored,
+                           tn_dtype wanted, void **out_elements) {
+    *out_elements = NULL;
+    void *elements = tn_allocate(count, tn_dtype_size(stored));
+    if (!elements) {
+        return tn_out_of_memory();
+    }
+    tn_status status = tn_source_read(source, offset, elements, count * tn_dtype_size(stored));
+    for (size_t i = 0; stored == TN_BOOL && i < count; i++) {
+        ((uint8_t *)elements)[i] = ((uint8_t *)elements)[i] != 0;
+    }
+    if (!status) {
+        status = convert(&elements, count, stored, wanted);
+    }
+    if (status) {
+        tn_free(elements);
+        return status;
+    }
+    *out_elements = elements;
+    return NULL;
+}
+
+tn_status tn_elements_write(FILE *stream, const tn_tensor *tensor, tn_dtype stored) {
+    size_t count = (size_t)tn_tensor_count(tensor);
+    void *elements = tn_allocate(tn_tensor_bytes(tensor), 1);
+    if (!elements) {
+        return tn_out_of_memory();
+    }
+    tn_status status = tn_tensor_read(tensor, elements, tn_tensor_bytes(tensor));
+    if (!status) {
+        status = convert(&elements, count, tn_tensor_dtype(tensor), stored);
+    }
+    if (!status) {
+        status = tn_file_put(stream, elements, count * tn_dtype_size(stored));
+    }
+    tn_free(elements);
+    return status;
+}
