@@ -26,6 +26,8 @@ TENON_EXPAND([tenon_libdir], [$libdir])
 BIN_TO_LIB=`realpath -m -s --relative-to="$tenon_bindir" "$tenon_libdir" 2>/dev/null || echo ../lib`
 AC_SUBST([BIN_TO_LIB])
 
+TENON_CPU
+
 PKG_CHECK_MODULES([CHECK], [check], [tenon_why=], [tenon_why="Check was not found"])
 TENON_FEATURE([TESTS], [tests], [$tenon_why])
 

@@ -1,2 +1,3 @@
 # One fragment per plugin.
 include backends/cpu/reference/local.mk
+include backends/cpu/tuned/local.mk

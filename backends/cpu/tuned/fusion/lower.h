@@ -1,0 +1,34 @@
+/* A fusion's body in machine types. */
+#ifndef TENON_CPU_LOWER_H
+#define TENON_CPU_LOWER_H
+
+#include "backends/cpu/tuned/fusion/nest.h"
+
+typedef struct cpu_value {
+    int32_t op; /* PARAMETER, CONSTANT, IOTA, REDUCE_AXIS or a machine op */
+    int32_t width;
+    int32_t operand_count;
+    int32_t operands[3];
+    int32_t stream;    /* PARAMETER, IOTA */
+    int64_t immediate; /* CONSTANT: the bits. IOTA: the first value */
+    cpu_map_loop *loop;
+    const cpu_reducer *reducer;
+    uint64_t axes; /* of the nest, along which it varies */
+    int32_t stage; /* how many sweeps must have ended before it is known */
+} cpu_value;
+
+/* Operands come before their users. Values that no result needs may be present. */
+typedef struct cpu_code {
+    cpu_value *values;
+    int32_t count;
+    int32_t *results;
+    int32_t result_count;
+} cpu_code;
+
+bool cpu_can_lower(const cpu_loops *loops, const tn_body *body);
+/* Returns false when memory has run out. Either way the caller frees the code. */
+bool cpu_lower(const cpu_loops *loops, const tn_call *call, const cpu_nest *nest,
+               cpu_code *out_code);
+void cpu_code_free(cpu_code *code);
+
+#endif

@@ -1,0 +1,48 @@
+/* The loop nest of a fusion: its axes merged, ordered and cut into tiles.
+ *
+ * A tile spans two axes: its columns, along which the vector lanes run, and its rows. The last axes
+ * of the nest are the sweep, and each tile position on the others is a group. The sweep is the
+ * reduced axes, or the columns when nothing is reduced. Either axis of a tile may be the reduced
+ * one, which is how row and column reductions, short rows and transposes all come out of one loop.
+ */
+#ifndef TENON_CPU_NEST_H
+#define TENON_CPU_NEST_H
+
+#include "backends/cpu/tuned/device.h"
+
+enum { CPU_MOST_AXES = TN_MAX_RANK + 2 };
+
+/* Whatever moves with the position: an operand, a result or an iota, numbered in that order. */
+typedef struct cpu_stream {
+    tn_dtype dtype; /* 0 for an iota */
+    int32_t element_bytes;
+    uint64_t axes; /* bit i is set when strides[i] is not 0 */
+    int64_t strides[CPU_MOST_AXES];
+} cpu_stream;
+
+typedef struct cpu_nest {
+    int32_t rank;
+    int32_t first_swept;
+    int32_t row_axis;
+    int32_t column_axis;
+    bool reduces;    /* a row of the fusion has more than one point */
+    bool transposes; /* some large stream is contiguous along the tile's rows */
+    int64_t extents[CPU_MOST_AXES];
+    int64_t tile[CPU_MOST_AXES];
+    int64_t groups;
+    int64_t sweep_tiles;
+    int64_t points;
+    int32_t stream_count;
+    cpu_stream *streams;
+} cpu_nest;
+
+/* Returns false when memory has run out. The caller frees `streams`. */
+bool cpu_nest_arrange(cpu_nest *nest, const tn_call *call);
+/* Chooses tiles of about `points` points. */
+void cpu_nest_cut(cpu_nest *nest, int64_t points);
+
+static inline uint64_t cpu_nest_swept_axes(const cpu_nest *nest) {
+    return (UINT64_C(1) << nest->rank) - (UINT64_C(1) << nest->first_swept);
+}
+
+#endif

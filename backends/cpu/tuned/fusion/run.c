@@ -1,0 +1,333 @@
+/* Runs a plan, tile by tile. */
+#include "backends/cpu/tuned/fusion/plan.h"
+
+enum { ALL_SWEEPS = -1 };
+
+typedef struct job {
+    const cpu_loops *loops;
+    const cpu_plan *plan;
+    const tn_call *call;
+    int32_t sweep; /* the only one to run, when parts have to meet after each; else ALL_SWEEPS */
+} job;
+
+/* One thread's position. */
+typedef struct cursor {
+    const job *job;
+    const cpu_plan *plan;
+    char *workspace;
+    cpu_lanes *lanes;
+    int64_t group;
+    int64_t tile; /* within the sweep */
+    int64_t rows;
+    int64_t columns;
+    bool stores; /* whether this part writes the results of stages */
+    int64_t index[CPU_MOST_AXES];
+} cursor;
+
+CPU_INLINE cpu_lanes home(const cursor *self, int32_t number) {
+    const cpu_register *each = &self->plan->registers[number];
+    char *base = each->is_constant ? self->plan->constants : self->workspace;
+    return (cpu_lanes){base + each->offset, each->step, each->pitch};
+}
+
+CPU_INLINE int64_t stream_offset(const cursor *self, const cpu_stream *stream) {
+    uint64_t offset = 0;
+    for (int32_t axis = 0; axis < self->plan->nest.rank; axis++) {
+        offset += (uint64_t)self->index[axis] * (uint64_t)stream->strides[axis];
+    }
+    return (int64_t)offset;
+}
+
+CPU_INLINE char *stream_base(const cursor *self, int32_t number) {
+    const tn_call *call = self->job->call;
+    const tn_view *view = number < call->operand_count
+                              ? call->operands[number]
+                              : call->results[number - call->operand_count];
+    return (char *)view->buffer + view->offset;
+}
+
+/* The present tile of an operand or a result. */
+CPU_INLINE cpu_matrix stream_tile(const cursor *self, int32_t number) {
+    const cpu_nest *nest = &self->plan->nest;
+    const cpu_stream *stream = &nest->streams[number];
+    return (cpu_matrix){
+        .data = stream_base(self, number) + stream_offset(self, stream) * stream->element_bytes,
+        .dtype = stream->dtype,
+        .row_stride = stream->strides[nest->row_axis],
+        .column_stride = stream->strides[nest->column_axis],
+    };
+}
+
+CPU_INLINE cpu_lanes lanes_in_place(const cursor *self, const cpu_step *step) {
+    const cpu_matrix tile = stream_tile(self, step->stream);
+    const ptrdiff_t width = self->plan->nest.streams[step->stream].element_bytes;
+    return (cpu_lanes){tile.data, width * CPU_LANES, width * tile.row_stride};
+}
+
+CPU_INLINE int64_t step_rows(const cursor *self, const cpu_step *step) {
+    return step->has_rows ? self->rows : 1;
+}
+
+CPU_INLINE int64_t step_blocks(const cursor *self, const cpu_step *step) {
+    return step->has_columns ? (int64_t)((uint64_t)(self->columns + CPU_LANES - 1) / CPU_LANES) : 1;
+}
+
+CPU_INLINE bool has_whole_blocks(const cursor *self) {
+    return self->columns % CPU_LANES == 0;
+}
+
+CPU_INLINE void load(const cursor *self, const cpu_step *step) {
+    cpu_lanes *target = &self->lanes[step->target];
+    if (step->direct && has_whole_blocks(self)) {
+        *target = lanes_in_place(self, step);
+        return;
+    }
+    const cpu_matrix tile = stream_tile(self, step->stream);
+    *target = home(self, step->target);
+    self->job->loops->load[tile.dtype](target->data, target->pitch, &tile, step_rows(self, step),
+                                       step->has_columns ? self->columns : CPU_LANES);
+}
+
+CPU_INLINE void aim(const cursor *self, const cpu_step *step) {
+    bool in_place = has_whole_blocks(self);
+    for (uint64_t later = (uint64_t)step->immediate; later && in_place; later &= later - 1) {
+        in_place = stream_base(self, __builtin_ctzll(later)) != stream_base(self, step->stream);
+    }
+    self->lanes[step->target] = in_place ? lanes_in_place(self, step) : home(self, step->target);
+}
+
+CPU_INLINE void store(const cursor *self, const cpu_step *step) {
+    const cpu_matrix tile = stream_tile(self, step->stream);
+    const cpu_lanes *source = &self->lanes[step->sources[0]];
+    if (source->data != tile.data && self->stores) {
+        self->job->loops->store[tile.dtype](&tile, source, step_rows(self, step),
+                                            step->has_columns ? self->columns : 1);
+    }
+}
+
+static void count_up(const cursor *self, const cpu_step *step) {
+    const cpu_nest *nest = &self->plan->nest;
+    const cpu_stream *stream = &nest->streams[step->stream];
+    const cpu_lanes *target = &self->lanes[step->target];
+    const uint64_t along = (uint64_t)stream->strides[nest->column_axis];
+    const uint32_t columns = (uint32_t)step_blocks(self, step) * CPU_LANES;
+    uint64_t first = (uint64_t)step->immediate + (uint64_t)stream_offset(self, stream);
+    for (int64_t row = 0; row < step_rows(self, step); row++) {
+        char *line = target->data + row * target->pitch;
+        if (self->plan->registers[step->target].width == sizeof(uint64_t)) {
+            for (uint32_t column = 0; column < columns; column++) {
+                ((uint64_t *)line)[column] = first + column * along;
+            }
+        } else {
+#pragma omp simd
+            for (int32_t column = 0; column < (int32_t)columns; column++) {
+                ((uint32_t *)line)[column] = (uint32_t)first + (uint32_t)column * (uint32_t)along;
+            }
+        }
+        first += (uint64_t)stream->strides[nest->row_axis];
+    }
+}
+
+/* Totals have a block for each row, or one row of blocks, but never both. */
+CPU_INLINE int64_t total_blocks(const cursor *self, const cpu_step *step) {
+    return step_rows(self, step) * step_blocks(self, step);
+}
+
+CPU_INLINE void fold(const cursor *self, const cpu_step *step) {
+    const cpu_lanes *totals = &self->lanes[step->target];
+    const cpu_lanes *values = &self->lanes[step->sources[0]];
+    if (step->has_columns) {
+        step->reducer->fold_columns(totals->data, values, self->rows, step_blocks(self, step));
+    } else {
+        step->reducer->fold_rows(totals->data, totals->pitch, values, self->rows, self->columns);
+    }
+}
+
+static char *partial(const cursor *self, int64_t part, int32_t totals) {
+    const cpu_plan *plan = self->plan;
+    return cpu_scratch(self->job->call) + (self->group * plan->parts + part) * plan->partial_bytes +
+           plan->registers[totals].partial_offset;
+}
+
+static void finish(const cursor *self, const cpu_step *step) {
+    char *totals = self->lanes[step->sources[0]].data;
+    const int64_t blocks = total_blocks(self, step);
+    /* When parts meet, the RESET of an earlier stage has just left the totals empty. */
+    for (int64_t part = 0; self->job->sweep != ALL_SWEEPS && part < self->plan->parts; part++) {
+        step->reducer->merge(totals, partial(self, part, step->sources[0]), blocks);
+    }
+    step->reducer->finish(self->lanes[step->target].data, totals, blocks, !step->has_columns);
+}
+
+static void run_steps(const cursor *self, const cpu_step *step, const cpu_step *end) {
+    cpu_lanes *lanes = self->lanes;
+    for (; step < end; step++) {
+        if (step->kind == CPU_STEP_MAP) {
+            step->loop(&lanes[step->target], &lanes[step->sources[0]], &lanes[step->sources[1]],
+                       &lanes[step->sources[2]], step_rows(self, step), step_blocks(self, step));
+            continue;
+        }
+        switch (step->kind) {
+        case CPU_STEP_LOAD:
+            load(self, step);
+            break;
+        case CPU_STEP_AIM:
+            aim(self, step);
+            break;
+        case CPU_STEP_STORE:
+            store(self, step);
+            break;
+        case CPU_STEP_RECALL:
+            lanes[step->target].data = home(self, step->target).data +
+                                       self->tile * self->plan->registers[step->target].bytes;
+            break;
+        case CPU_STEP_IOTA:
+            count_up(self, step);
+            break;
+        case CPU_STEP_RESET:
+            step->reducer->reset(lanes[step->target].data, total_blocks(self, step));
+            break;
+        case CPU_STEP_FOLD:
+            fold(self, step);
+            break;
+        default:
+            finish(self, step);
+            break;
+        }
+    }
+}
+
+CPU_INLINE void run_section(const cursor *self, int32_t section) {
+    const int32_t *starts = &self->plan->section_starts[section];
+    if (starts[0] < starts[1]) {
+        run_steps(self, self->plan->steps + starts[0], self->plan->steps + starts[1]);
+    }
+}
+
+CPU_INLINE void measure_tile(cursor *self) {
+    const cpu_nest *nest = &self->plan->nest;
+    const int32_t down = nest->row_axis;
+    const int32_t along = nest->column_axis;
+    self->rows = cpu_min(nest->tile[down], nest->extents[down] - self->index[down]);
+    self->columns = cpu_min(nest->tile[along], nest->extents[along] - self->index[along]);
+}
+
+/* Moves to tile `number` of the axes from `begin` to `end`. */
+CPU_INLINE void seek(cursor *self, int32_t begin, int32_t end, int64_t number) {
+    const cpu_nest *nest = &self->plan->nest;
+    for (int32_t axis = end - 1; axis >= begin; axis--) {
+        self->index[axis] = 0;
+        if (number > 0) {
+            const int64_t count = cpu_divide_up(nest->extents[axis], nest->tile[axis]);
+            self->index[axis] = number % count * nest->tile[axis];
+            number /= count;
+        }
+    }
+}
+
+/* Moves to the next tile of those axes, or from the last to the first. */
+CPU_INLINE void advance(cursor *self, int32_t begin, int32_t end) {
+    const cpu_nest *nest = &self->plan->nest;
+    for (int32_t axis = end - 1; axis >= begin; axis--) {
+        self->index[axis] += nest->tile[axis];
+        if (self->index[axis] < nest->extents[axis]) {
+            return;
+        }
+        self->index[axis] = 0;
+    }
+}
+
+CPU_INLINE void run_sweep(cursor *self, int32_t sweep, int64_t part) {
+    const cpu_plan *plan = self->plan;
+    const cpu_nest *nest = &plan->nest;
+    int64_t end = nest->sweep_tiles;
+    self->tile = 0;
+    if (plan->parts > 1) {
+        self->tile = nest->sweep_tiles * part / plan->parts;
+        end = nest->sweep_tiles * (part + 1) / plan->parts;
+        seek(self, nest->first_swept, nest->rank, self->tile);
+    }
+    self->stores = true;
+    for (; self->tile < end; self->tile++) {
+        measure_tile(self);
+        run_section(self, cpu_sweep_section(sweep));
+        advance(self, nest->first_swept, nest->rank);
+    }
+}
+
+CPU_INLINE void run_stage(cursor *self, int32_t stage, bool stores) {
+    measure_tile(self);
+    self->stores = stores;
+    run_section(self, cpu_stage_section(stage));
+}
+
+static void publish_totals(const cursor *self, int32_t sweep, int64_t part) {
+    const cpu_plan *plan = self->plan;
+    const int32_t *starts = &plan->section_starts[cpu_sweep_section(sweep)];
+    for (int32_t i = starts[0]; i < starts[1]; i++) {
+        const int32_t totals = plan->steps[i].target;
+        if (plan->steps[i].kind == CPU_STEP_FOLD) {
+            memcpy(partial(self, part, totals), self->lanes[totals].data,
+                   (size_t)plan->registers[totals].bytes);
+        }
+    }
+}
+
+CPU_INLINE void run_part(cursor *self, int64_t part) {
+    const int32_t only = self->job->sweep;
+    const int32_t last = only == ALL_SWEEPS ? self->plan->sweep_count : only;
+    if (only == self->plan->sweep_count && part > 0) {
+        return;
+    }
+    for (int32_t stage = 0; stage <= last; stage++) {
+        const bool due = only == ALL_SWEEPS || stage == only;
+        run_stage(self, stage, due && part == 0);
+        if (due && stage < self->plan->sweep_count) {
+            run_sweep(self, stage, part);
+        }
+        if (stage == only && stage < self->plan->sweep_count) {
+            publish_totals(self, stage, part);
+        }
+    }
+}
+
+static void run_parts(const void *context, char *workspace, int64_t begin, int64_t end) {
+    cursor self;
+    self.job = context;
+    self.plan = self.job->plan;
+    self.workspace = workspace;
+    self.lanes = (cpu_lanes *)workspace;
+    const cpu_plan *plan = self.plan;
+    for (int32_t i = 0; i < plan->register_count; i++) {
+        self.lanes[i] = home(&self, i);
+    }
+    self.group = begin > 0 ? begin / plan->parts : 0;
+    self.tile = 0;
+    seek(&self, 0, plan->nest.first_swept, self.group);
+    seek(&self, plan->nest.first_swept, plan->nest.rank, 0);
+    measure_tile(&self);
+    self.stores = false;
+    run_section(&self, CPU_UNIFORM_SECTION);
+    int64_t part = begin - self.group * plan->parts;
+    for (int64_t item = begin; item < end; item++) {
+        run_part(&self, part);
+        if (++part == plan->parts) {
+            part = 0;
+            self.group++;
+            advance(&self, 0, plan->nest.first_swept);
+        }
+    }
+}
+
+void cpu_plan_run(const tn_backend_device *device, const cpu_plan *plan, const tn_call *call) {
+    job whole = {.loops = &device->loops, .plan = plan, .call = call, .sweep = ALL_SWEEPS};
+    const int64_t items = plan->nest.groups * plan->parts;
+    if (plan->parts == 1 || plan->partial_bytes == 0) {
+        cpu_parallel(device, plan->threads, items, run_parts, &whole);
+        return;
+    }
+    for (whole.sweep = 0; whole.sweep <= plan->sweep_count; whole.sweep++) {
+        const bool sweeps = whole.sweep < plan->sweep_count;
+        cpu_parallel(device, sweeps ? plan->threads : 1, items, run_parts, &whole);
+    }
+}

@@ -1,0 +1,112 @@
+/* The inner loops. The folder vector/ is compiled once per instruction set to fill this table.
+ *
+ * Loops compute in six machine types: i32, u32, i64, u64, f32 and f64. Narrower elements are
+ * widened to 32 bits as they are loaded. Values come in blocks of CPU_LANES, so that no loop has a
+ * tail. */
+#ifndef TENON_CPU_LOOPS_H
+#define TENON_CPU_LOOPS_H
+
+#include <stdbool.h>
+#include <tenon/backend.h>
+
+enum { CPU_LANES = 16, CPU_TYPE_COUNT = TN_F64 + 1 };
+
+/* Machine ops that are not elementwise ops of the ABI. */
+enum {
+    CPU_OP_EQUAL = TN_OP_NEXT_AFTER + 1,
+    CPU_OP_NOT_EQUAL,
+    CPU_OP_LESS,
+    CPU_OP_LESS_OR_EQUAL,
+    CPU_OP_TO_I32,
+    CPU_OP_TO_U32,
+    CPU_OP_TO_I64,
+    CPU_OP_TO_U64,
+    CPU_OP_TO_F32,
+    CPU_OP_TO_F64,
+    /* These round to odd, so that rounding again to a narrower type is as good as rounding once. */
+    CPU_OP_TO_ODD_F32,
+    CPU_OP_TO_ODD_F64,
+    /* These are listed under f16 and bf16. */
+    CPU_OP_DECODE, /* bits to f32 */
+    CPU_OP_ENCODE, /* f32 to bits */
+    CPU_OP_ROUND,  /* both in turn */
+    CPU_OP_COUNT,
+};
+
+/* Rows of blocks. `step` leads to the next block and `pitch` to the next row, both in bytes; either
+ * is 0 when the value repeats that way. */
+typedef struct cpu_lanes {
+    char *data;
+    ptrdiff_t step;
+    ptrdiff_t pitch;
+} cpu_lanes;
+
+/* A matrix in memory, with strides in elements. */
+typedef struct cpu_matrix {
+    char *data;
+    tn_dtype dtype;
+    int64_t row_stride;
+    int64_t column_stride;
+} cpu_matrix;
+
+/* `out` may be the memory of an operand of the same width and layout. */
+typedef void cpu_map_loop(const cpu_lanes *out, const cpu_lanes *first, const cpu_lanes *second,
+                          const cpu_lanes *third, int64_t rows, int64_t blocks);
+
+/* Copies `rows` x `columns` elements to rows that are `pitch` bytes apart, or back. */
+typedef void cpu_load_loop(char *target, ptrdiff_t pitch, const cpu_matrix *source, int64_t rows,
+                           int64_t columns);
+typedef void cpu_store_loop(const cpu_matrix *target, const cpu_lanes *source, int64_t rows,
+                            int64_t columns);
+
+/* A reducer keeps totals, in blocks of a type that may be wider than the values'. */
+typedef struct cpu_reducer {
+    size_t total_width;
+    void (*reset)(char *totals, int64_t blocks);
+    /* Combines the first `length` elements of each row of `values` into that row's block of
+     * `totals`, which are `pitch` bytes apart. */
+    void (*fold_rows)(char *totals, ptrdiff_t pitch, const cpu_lanes *values, int64_t rows,
+                      int64_t length);
+    /* Combines all rows into one row of totals. */
+    void (*fold_columns)(char *totals, const cpu_lanes *values, int64_t rows, int64_t blocks);
+    void (*merge)(char *totals, const char *others, int64_t blocks);
+    /* Turns totals into values. With `across`, each lane gets the total of its whole block. */
+    void (*finish)(char *values, const char *totals, int64_t blocks, bool across);
+} cpu_reducer;
+
+enum { CPU_PANEL_ROWS = 6, CPU_WIDEST_PANEL = 64 };
+
+/* c = a x b + addend on at most CPU_PANEL_ROWS rows of `panel_columns` columns. */
+typedef struct cpu_panel {
+    int64_t rows;
+    int64_t depth;
+    const float *a;
+    int64_t a_row_stride;
+    int64_t a_depth_stride;
+    const float *b;
+    int64_t b_stride;
+    const float *addend; /* NULL for none; may be `c` */
+    int64_t addend_stride;
+    float *c;
+    int64_t c_stride;
+} cpu_panel;
+
+typedef struct cpu_loops {
+    const char *name;
+    cpu_map_loop *map[CPU_OP_COUNT][CPU_TYPE_COUNT]; /* by the machine type of the last operand */
+    cpu_reducer reduce[TN_COMBINE_OR + 1][CPU_TYPE_COUNT];
+    /* By element type. A 16-bit float travels as its bits. */
+    cpu_load_loop *load[CPU_TYPE_COUNT];
+    cpu_store_loop *store[CPU_TYPE_COUNT];
+    /* Between f32 and f32, f16 or bf16 in memory. */
+    cpu_load_loop *load_float[CPU_TYPE_COUNT];
+    cpu_store_loop *store_float[CPU_TYPE_COUNT];
+    int64_t panel_columns;
+    void (*multiply_panel)(const cpu_panel *panel);
+} cpu_loops;
+
+void cpu_fill_loops_portable(cpu_loops *loops);
+void cpu_fill_loops_avx2(cpu_loops *loops);
+void cpu_fill_loops_avx512(cpu_loops *loops);
+
+#endif

@@ -1,0 +1,79 @@
+/* Arithmetic, bitwise ops, comparisons and selection. A truth value is a u32 that is 0 or 1. */
+#include "backends/cpu/tuned/vector/isa.h"
+
+#define COMMON_LOOPS(type)                                                                         \
+    BINARY(add_##type, type, type, a + b)                                                          \
+    BINARY(subtract_##type, type, type, a - b)                                                     \
+    BINARY(multiply_##type, type, type, (a) * (b))                                                 \
+    UNARY(negate_##type, type, type, -a)                                                           \
+    BINARY(equal_##type, u32, type, a == b)                                                        \
+    BINARY(not_equal_##type, u32, type, a != b)
+
+#define ORDER_LOOPS(type, larger, smaller)                                                         \
+    BINARY(less_##type, u32, type, a < b)                                                          \
+    BINARY(less_or_equal_##type, u32, type, a <= b)                                                \
+    BINARY(maximum_##type, type, type, larger)                                                     \
+    BINARY(minimum_##type, type, type, smaller)
+
+#define FLOAT_LOOPS(type, absolute)                                                                \
+    COMMON_LOOPS(type)                                                                             \
+    ORDER_LOOPS(type, type##_maximum(a, b), type##_minimum(a, b))                                  \
+    BINARY(divide_##type, type, type, a / b)                                                       \
+    UNARY(abs_##type, type, type, absolute(a))
+
+/* Whatever can overflow is done in the unsigned type, where it wraps. */
+#define INTEGER_LOOPS(type, word, bits)                                                            \
+    COMMON_LOOPS(word)                                                                             \
+    ORDER_LOOPS(word, a > b ? a : b, a < b ? a : b)                                                \
+    ORDER_LOOPS(type, a > b ? a : b, a < b ? a : b)                                                \
+    BINARY(divide_##word, word, word, b == 0 ? ~(word)0 : a / b)                                   \
+    BINARY(remainder_##word, word, word, b == 0 ? a : a % b)                                       \
+    BINARY(divide_##type, type, type, b == 0 ? -1 : b == -1 ? (type)(-(word)a) : a / b)            \
+    BINARY(remainder_##type, type, type, b == 0 ? a : b == -1 ? 0 : a % b)                         \
+    UNARY(abs_##type, word, type, a < 0 ? -(word)a : (word)a)                                      \
+    UNARY(abs_##word, word, word, a)                                                               \
+    BINARY(and_##word, word, word, (a) & (b))                                                      \
+    BINARY(or_##word, word, word, a | b)                                                           \
+    BINARY(xor_##word, word, word, a ^ b)                                                          \
+    UNARY(not_##word, word, word, ~a)                                                              \
+    BINARY(shift_left_##word, word, word, b < bits ? a << b : 0)                                   \
+    BINARY(shift_logical_##word, word, word, b < bits ? a >> b : 0)                                \
+    BINARY(shift_arithmetic_##word, word, word, (type)a >> (b < bits ? b : bits - 1))              \
+    TERNARY(select_##word, u32, word, a ? b : c)
+
+FLOAT_LOOPS(f32, fabsf)
+FLOAT_LOOPS(f64, fabs)
+INTEGER_LOOPS(i32, u32, 32)
+INTEGER_LOOPS(i64, u64, 64)
+
+/* `wrapping` is the type whose loops serve where the sign makes no difference. */
+#define NUMBER_ENTRIES(dtype, type, wrapping, word)                                                \
+    {TN_OP_ADD, dtype, add_##wrapping}, {TN_OP_SUBTRACT, dtype, subtract_##wrapping},              \
+        {TN_OP_MULTIPLY, dtype, multiply_##wrapping}, {TN_OP_NEGATE, dtype, negate_##wrapping},    \
+        {CPU_OP_EQUAL, dtype, equal_##wrapping}, {CPU_OP_NOT_EQUAL, dtype, not_equal_##wrapping},  \
+        {CPU_OP_LESS, dtype, less_##type}, {CPU_OP_LESS_OR_EQUAL, dtype, less_or_equal_##type},    \
+        {TN_OP_MAXIMUM, dtype, maximum_##type}, {TN_OP_MINIMUM, dtype, minimum_##type},            \
+        {TN_OP_DIVIDE, dtype, divide_##type}, {TN_OP_ABS, dtype, abs_##type},                      \
+        {TN_OP_SELECT, dtype, select_##word},
+
+#define INTEGER_ENTRIES(dtype, type, word)                                                         \
+    NUMBER_ENTRIES(dtype, type, word, word){TN_OP_REMAINDER, dtype, remainder_##type},             \
+        {TN_OP_AND, dtype, and_##word}, {TN_OP_OR, dtype, or_##word},                              \
+        {TN_OP_XOR, dtype, xor_##word}, {TN_OP_NOT, dtype, not_##word},                            \
+        {TN_OP_SHIFT_LEFT, dtype, shift_left_##word},                                              \
+        {TN_OP_SHIFT_RIGHT_LOGICAL, dtype, shift_logical_##word},                                  \
+        {TN_OP_SHIFT_RIGHT_ARITHMETIC, dtype, shift_arithmetic_##word},
+
+void ISA(cpu_fill_arithmetic)(cpu_loops *loops) {
+    /* clang-format off */
+    static const map_entry entries[] = {
+        NUMBER_ENTRIES(TN_F32, f32, f32, u32)
+        NUMBER_ENTRIES(TN_F64, f64, f64, u64)
+        INTEGER_ENTRIES(TN_I32, i32, u32)
+        INTEGER_ENTRIES(TN_U32, u32, u32)
+        INTEGER_ENTRIES(TN_I64, i64, u64)
+        INTEGER_ENTRIES(TN_U64, u64, u64)
+    };
+    /* clang-format on */
+    ADD_ENTRIES(loops, entries)
+}

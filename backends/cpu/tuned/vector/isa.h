@@ -1,0 +1,119 @@
+/* What differs between the builds of this folder, and the macros that define its loops. */
+#ifndef TENON_CPU_ISA_H
+#define TENON_CPU_ISA_H
+
+#include "backends/cpu/tuned/loops.h"
+#include "backends/cpu/tuned/scalar.h"
+
+#if defined(CPU_BUILD_AVX512)
+#include <immintrin.h>
+#define ISA_NAME "avx512"
+#define ISA(name) name##_avx512
+#define VECTOR_BYTES 64
+#elif defined(CPU_BUILD_AVX2)
+#include <immintrin.h>
+#define ISA_NAME "avx2"
+#define ISA(name) name##_avx2
+#define VECTOR_BYTES 32
+#else
+#define ISA_NAME "portable"
+#define ISA(name) name##_portable
+#define VECTOR_BYTES 16
+#endif
+
+typedef int32_t i32;
+typedef uint32_t u32;
+typedef int64_t i64;
+typedef uint64_t u64;
+typedef float f32;
+typedef double f64;
+
+enum { VECTOR_FLOATS = VECTOR_BYTES / sizeof(f32) };
+
+/* These may lie at any element's address. */
+typedef f32 f32_vector __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+typedef f64 f64_vector __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
+
+CPU_INLINE f32_vector vector_splat(f32 value) {
+    return value - (f32_vector){0};
+}
+
+CPU_INLINE f32_vector vector_multiply_add(f32_vector a, f32_vector b, f32_vector c) {
+#if defined(CPU_BUILD_AVX512)
+    return _mm512_fmadd_ps(a, b, c);
+#elif defined(CPU_BUILD_AVX2)
+    return _mm256_fmadd_ps(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+#define EACH_LANE(lane) _Pragma("omp simd") for (int lane = 0; lane < CPU_LANES; lane++)
+#define UNROLLED _Pragma("GCC unroll 16")
+
+/* Defines a cpu_map_loop whose statements turn the blocks `as`, `bs` and `cs` into `results`. */
+#define BLOCK_LOOP(name, result_type, a_type, type, ...)                                           \
+    static void name(const cpu_lanes *out, const cpu_lanes *first, const cpu_lanes *second,        \
+                     const cpu_lanes *third, int64_t rows, int64_t blocks) {                       \
+        const ptrdiff_t a_step = first->step / (ptrdiff_t)sizeof(a_type);                          \
+        const ptrdiff_t b_step = second->step / (ptrdiff_t)sizeof(type);                           \
+        const ptrdiff_t c_step = third->step / (ptrdiff_t)sizeof(type);                            \
+        for (int64_t row = 0; row < rows; row++) {                                                 \
+            result_type *results = (result_type *)(out->data + row * out->pitch);                  \
+            const result_type *end = results + blocks * CPU_LANES;                                 \
+            const a_type *as = (const a_type *)(first->data + row * first->pitch);                 \
+            const type *bs = (const type *)(second->data + row * second->pitch);                   \
+            const type *cs = (const type *)(third->data + row * third->pitch);                     \
+            for (; results < end; results += CPU_LANES) {                                          \
+                __VA_ARGS__                                                                        \
+                as += a_step;                                                                      \
+                bs += b_step;                                                                      \
+                cs += c_step;                                                                      \
+            }                                                                                      \
+            (void)bs;                                                                              \
+            (void)cs;                                                                              \
+        }                                                                                          \
+    }
+
+/* Each defines a cpu_map_loop from an expression in `a`, `b` and `c`. */
+#define UNARY(name, result_type, type, expression)                                                 \
+    BLOCK_LOOP(                                                                                    \
+        name, result_type, type, type, EACH_LANE(lane) {                                           \
+            const type a = as[lane];                                                               \
+            results[lane] = (result_type)(expression);                                             \
+        })
+#define BINARY(name, result_type, type, expression)                                                \
+    BLOCK_LOOP(                                                                                    \
+        name, result_type, type, type, EACH_LANE(lane) {                                           \
+            const type a = as[lane];                                                               \
+            const type b = bs[lane];                                                               \
+            results[lane] = (result_type)(expression);                                             \
+        })
+#define TERNARY(name, a_type, type, expression)                                                    \
+    BLOCK_LOOP(                                                                                    \
+        name, type, a_type, type, EACH_LANE(lane) {                                                \
+            const a_type a = as[lane];                                                             \
+            const type b = bs[lane];                                                               \
+            const type c = cs[lane];                                                               \
+            results[lane] = (expression);                                                          \
+        })
+
+typedef struct map_entry {
+    int32_t op;
+    tn_dtype dtype;
+    cpu_map_loop *loop;
+} map_entry;
+
+#define ADD_ENTRIES(loops, entries)                                                                \
+    for (size_t entry = 0; entry < sizeof(entries) / sizeof((entries)[0]); entry++) {              \
+        (loops)->map[(entries)[entry].op][(entries)[entry].dtype] = (entries)[entry].loop;         \
+    }
+
+void ISA(cpu_fill_arithmetic)(cpu_loops *loops);
+void ISA(cpu_fill_conversions)(cpu_loops *loops);
+void ISA(cpu_fill_functions)(cpu_loops *loops);
+void ISA(cpu_fill_reducers)(cpu_loops *loops);
+void ISA(cpu_fill_transfers)(cpu_loops *loops);
+void ISA(cpu_fill_products)(cpu_loops *loops);
+
+#endif

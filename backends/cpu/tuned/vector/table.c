@@ -1,0 +1,11 @@
+#include "backends/cpu/tuned/vector/isa.h"
+
+void ISA(cpu_fill_loops)(cpu_loops *loops) {
+    loops->name = ISA_NAME;
+    ISA(cpu_fill_arithmetic)(loops);
+    ISA(cpu_fill_conversions)(loops);
+    ISA(cpu_fill_functions)(loops);
+    ISA(cpu_fill_reducers)(loops);
+    ISA(cpu_fill_transfers)(loops);
+    ISA(cpu_fill_products)(loops);
+}
