@@ -1,3 +1,10 @@
 pkginclude_HEADERS += include/tenon/indexing.h
 pkginclude_HEADERS += include/tenon/ops.h
 libcore_la_SOURCES += core/ops/rules.h core/ops/table.c core/ops/table.h
+libcore_la_SOURCES += core/ops/rules.c core/ops/combiner.c core/ops/lift.c \
+	core/ops/elementwise.c core/ops/elementwise.h core/ops/elementwise_calls.c \
+	core/ops/arithmetic.c core/ops/functions.c core/ops/special.c \
+	core/ops/bits.c core/ops/bits.h core/ops/conversion.c \
+	core/ops/shape.c core/ops/shape_calls.c core/ops/slice.c \
+	core/ops/reduce.c core/ops/reduce_calls.c \
+	core/ops/dot.c core/ops/dot.h core/ops/product.c core/ops/einsum.c

@@ -2,6 +2,7 @@
 #ifndef TENON_CORE_OPS_RULES_H
 #define TENON_CORE_OPS_RULES_H
 
+#include "core/autodiff/rules.h"
 #include "core/graph/sampler.h"
 
 #include <tenon/ops.h>
@@ -63,6 +64,8 @@ bool tn_broadcast_together(const char *name, tn_value *values, size_t count);
 bool tn_rule_axes(const tn_node *node, const char *name, int32_t rank);
 /* The attribute is a list of `count` entries. */
 bool tn_rule_length(const tn_node *node, const char *name, int32_t count);
+/* The node's `dtype` is one of this set. */
+bool tn_rule_dtype(const tn_node *node, uint64_t dtypes, tn_dtype *out_dtype);
 /* The node's `combiner` is known and applies to this type. */
 bool tn_rule_combiner(const tn_node *node, tn_dtype dtype, bool may_replace);
 /* The body's declared parameters and its results are scalars, as many as these values and of their
@@ -71,6 +74,11 @@ bool tn_rule_combiner(const tn_node *node, tn_dtype dtype, bool may_replace);
 bool tn_rule_scalar_body(const tn_node *node, const tn_block *body, const tn_value *parameters,
                          size_t parameter_count, size_t repeats, const tn_value *results,
                          size_t result_count);
+
+/* The flops of an op that only moves data. */
+double tn_no_flops(const tn_node *node);
+/* The most elements that a type can have. */
+double tn_type_bound(const tn_graph *graph, tn_type type);
 
 /* ---- Recording ---- */
 
@@ -83,10 +91,6 @@ tn_value tn_compare_scalar(tn_value x, tn_direction direction, double number);
 tn_value tn_full_like_int(tn_value like, int64_t value);
 /* `x` where the condition holds, else 0. Linear in `x`. */
 tn_value tn_mask(tn_value condition, tn_value x);
-/* A sum of tangents, where NULL is zero. */
-tn_value tn_add_tangents(tn_value a, tn_value b);
-/* `tangent`, or zeros of this type for NULL. */
-tn_value tn_tangent_or_zeros(tn_graph *graph, tn_value tangent, tn_type type);
 /* The transpose of tn_broadcast_to: sums `x` down to the shape of `type`. */
 tn_value tn_sum_to(tn_value x, tn_type type);
 
@@ -116,6 +120,8 @@ void tn_block_apply_elementwise(tn_graph *graph, const tn_block *body, const tn_
 
 /* ---- For samplers ---- */
 
+/* A random order of the axes below `rank`. */
+tn_dims tn_sample_order(tn_sampler *sampler, int32_t rank);
 /* An operand of this type with any values. */
 tn_value tn_sample_operand(tn_sampler *sampler, tn_type type);
 /* A combiner other than REPLACE that applies to the sampler's type. */

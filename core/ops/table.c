@@ -3,10 +3,23 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+/* In the order of the op reference. */
+// clang-format off
 const tn_op_family *const tn_op_families[] = {
     &tn_leaf_ops,
+    &tn_arithmetic_ops,
+    &tn_function_ops,
+    &tn_special_ops,
+    &tn_bit_ops,
+    &tn_conversion_ops,
+    &tn_shape_ops,
+    &tn_slice_ops,
+    &tn_reduce_ops,
+    &tn_dot_ops,
+    &tn_product_ops,
     NULL,
 };
+// clang-format on
 
 /* Built once, and constant from then on. */
 static const tn_op_def *by_number[TN_OP_LIMIT];

@@ -4,6 +4,17 @@
 
 #include "core/graph/op.h"
 
+extern const tn_op_family tn_arithmetic_ops;
+extern const tn_op_family tn_function_ops;
+extern const tn_op_family tn_special_ops;
+extern const tn_op_family tn_bit_ops;
+extern const tn_op_family tn_conversion_ops;
+extern const tn_op_family tn_shape_ops;
+extern const tn_op_family tn_slice_ops;
+extern const tn_op_family tn_reduce_ops;
+extern const tn_op_family tn_dot_ops;
+extern const tn_op_family tn_product_ops;
+
 /* Ends with NULL. */
 extern const tn_op_family *const tn_op_families[];
 
