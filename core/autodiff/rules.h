@@ -12,12 +12,19 @@
 /* Differentiates the op's decomposition, which must then work on symbolic extents. */
 void tn_linearize_decomposition(const tn_node *node, const tn_value *tangents,
                                 tn_value *out_tangents);
+/* The same with a decomposition that is not the op's own. */
+void tn_linearize_through(const tn_node *node, tn_decomposition decompose, const tn_value *tangents,
+                          tn_value *out_tangents);
 /* For an op that is linear in all its float operands together, as add, select and pad are: the same
  * op on the tangents. */
 void tn_linearize_linear(const tn_node *node, const tn_value *tangents, tn_value *out_tangents);
 /* For an op that is linear in each float operand alone, as a product is: a term per tangent. */
 void tn_linearize_multilinear(const tn_node *node, const tn_value *tangents,
                               tn_value *out_tangents);
+
+/* Makes `twin`, which may be NULL, the twin of `node`, unless that has one or lies in an outer
+ * block. It is then just evaluated as well. */
+void tn_set_twin(const tn_node *node, tn_node *twin);
 
 /* ---- Symbolic zeros ---- */
 

@@ -32,6 +32,7 @@ enum {
     TN_OP_CHECKPOINT,
     TN_OP_STOP_GRADIENT,
     TN_OP_CUSTOM_DERIVATIVE,
+    TN_OP_LINEAR_MAP,
 
     /* Collectives are numbered from here. */
     TN_OP_FIRST_COLLECTIVE = TN_OP_FIRST_PRIVATE + 48,
@@ -76,7 +77,8 @@ typedef struct tn_sampler tn_sampler;
 typedef void (*tn_decomposition)(const tn_node *node, tn_value *out_results);
 
 /* A composite's roles; <tenon/backend.h> gives their operands. A missing decomposition is derived:
- * `forward` is the primal's, and `jvp` and `vjp` differentiate the primal's. */
+ * `forward` is the primal's, and each of `jvp` and `vjp` is the other's transpose or, with neither,
+ * a derivative of the primal's. Those two may leave a result NULL for zeros. */
 typedef struct tn_roles {
     /* Adds the residuals' types with tn_rule_result, after the shape rule has run. NULL: none. */
     bool (*residuals)(tn_node *node);

@@ -1,0 +1,173 @@
+#include "core/autodiff/sum.h"
+
+#include "core/autodiff/rules.h"
+
+#include <stdlib.h>
+
+/* Zeros, but for the pad's operand from `start` to `end` on `axis`. */
+typedef struct tn_padded_term {
+    struct tn_padded_term *next;
+    tn_value value;
+    int32_t axis;
+    int64_t start;
+    int64_t end;
+    size_t number; /* how many came before it */
+} padded_term;
+
+static bool is_zeros(tn_value value) {
+    const void *element = tn_value_splat(value);
+    return element && tn_element_real(value->type.dtype, element, 0) == 0;
+}
+
+static bool writes_into_zeros(tn_value value) {
+    const tn_node *node = value->node;
+    tn_op op = node->def->number;
+    if (op == TN_OP_SCATTER || op == TN_OP_ROW_SCATTER) {
+        /* Small 16-bit updates would be lost one by one against a large entry. */
+        return tn_node_int(node, "combiner") == TN_COMBINE_SUM && node->result_count == 1 &&
+               !tn_dtype_is_half(value->type.dtype) && is_zeros(node->operands[0]);
+    }
+    return op == TN_OP_DYNAMIC_UPDATE_SLICE && is_zeros(node->operands[0]);
+}
+
+static tn_value write_into(tn_value table, const tn_node *node) {
+    tn_graph *graph = tn_node_graph(node);
+    tn_value *operands = TN_GRAPH_NEW(graph, tn_value, node->operand_count);
+    if (!operands) {
+        return graph->poison;
+    }
+    memcpy(operands, node->operands, node->operand_count * sizeof(tn_value));
+    if (node->def->number == TN_OP_DYNAMIC_UPDATE_SLICE) {
+        tn_value update = operands[1];
+        operands[1] = table;
+        tn_value old =
+            tn_emit(graph, TN_OP_DYNAMIC_SLICE, operands + 1, node->operand_count - 1,
+                    TN_ATTRS(TN_INTS("slice_sizes", update->type.shape, update->type.rank)));
+        operands[1] = tn_tangent_add(old, update);
+    }
+    operands[0] = table;
+    return tn_result(graph, tn_emit_like(node, operands), 0);
+}
+
+tn_value tn_cotangent_add(tn_value a, tn_value b) {
+    if (!a || !b || tn_graph_failed(tn_value_graph(a))) {
+        return a ? a : b;
+    }
+    if (writes_into_zeros(b)) {
+        return write_into(a, b->node);
+    }
+    return writes_into_zeros(a) ? write_into(b, a->node) : tn_tangent_add(a, b);
+}
+
+static bool read_padded_term(tn_value value, padded_term *out_term) {
+    const tn_node *node = value->node;
+    if (node->def->number != TN_OP_PAD || !is_zeros(node->operands[1])) {
+        return false;
+    }
+    const int64_t *low = tn_node_ints(node, "edge_padding_low", NULL);
+    const int64_t *high = tn_node_ints(node, "edge_padding_high", NULL);
+    const int64_t *interior = tn_node_ints(node, "interior_padding", NULL);
+    *out_term = (padded_term){.value = value, .axis = -1};
+    for (int32_t axis = 0; axis < value->type.rank; axis++) {
+        if (interior && interior[axis] != 0) {
+            return false;
+        }
+        if (low[axis] == 0 && high[axis] == 0) {
+            continue;
+        }
+        int64_t extent = node->operands[0]->type.shape[axis];
+        if (out_term->axis >= 0 || !tn_extent_is_known(low[axis]) || low[axis] < 0 ||
+            !tn_extent_is_known(high[axis]) || high[axis] < 0 || !tn_extent_is_known(extent)) {
+            return false;
+        }
+        out_term->axis = axis;
+        out_term->start = low[axis];
+        out_term->end = low[axis] + extent;
+    }
+    return out_term->axis >= 0;
+}
+
+void tn_cotangent_sum_add(tn_cotangent_sum *sum, tn_value term) {
+    padded_term padded;
+    if (!read_padded_term(term, &padded)) {
+        sum->total = tn_cotangent_add(sum->total, term);
+        return;
+    }
+    padded.next = sum->padded;
+    padded.number = sum->padded ? sum->padded->number + 1 : 0;
+    padded_term *kept = TN_GRAPH_NEW(tn_value_graph(term), padded_term, 1);
+    if (kept) {
+        *kept = padded;
+        sum->padded = kept;
+    }
+}
+
+static int compare_terms(const void *left, const void *right) {
+    const padded_term *a = left;
+    const padded_term *b = right;
+    if (a->axis != b->axis) {
+        return a->axis < b->axis ? -1 : 1;
+    }
+    if (a->start != b->start) {
+        return a->start < b->start ? -1 : 1;
+    }
+    return (a->number > b->number) - (a->number < b->number);
+}
+
+static tn_value zeros_along(tn_graph *graph, tn_type type, int32_t axis, int64_t extent) {
+    int64_t shape[TN_MAX_RANK];
+    memcpy(shape, type.shape, (size_t)type.rank * sizeof(int64_t));
+    shape[axis] = extent;
+    type.shape = shape;
+    return tn_emit_full(graph, type, 0);
+}
+
+/* The sum of terms that lie in order along one axis and do not overlap. */
+static tn_value join_terms(tn_graph *graph, const padded_term *terms, size_t count) {
+    tn_value *parts = TN_GRAPH_NEW(graph, tn_value, 2 * count + 1);
+    if (!parts) {
+        return graph->poison;
+    }
+    tn_type type = terms[0].value->type;
+    int32_t axis = terms[0].axis;
+    size_t part_count = 0;
+    int64_t reached = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (terms[i].start > reached) {
+            parts[part_count++] = zeros_along(graph, type, axis, terms[i].start - reached);
+        }
+        parts[part_count++] = terms[i].value->node->operands[0];
+        reached = terms[i].end;
+    }
+    if (type.shape[axis] > reached) {
+        parts[part_count++] = zeros_along(graph, type, axis, type.shape[axis] - reached);
+    }
+    return tn_emit(graph, TN_OP_CONCATENATE, parts, part_count,
+                   TN_ATTRS(TN_INT("dimension", axis)));
+}
+
+tn_value tn_cotangent_sum_finish(tn_cotangent_sum *sum) {
+    if (!sum->padded) {
+        return sum->total;
+    }
+    tn_graph *graph = tn_value_graph(sum->padded->value);
+    size_t count = sum->padded->number + 1;
+    padded_term *terms = TN_GRAPH_NEW(graph, padded_term, count);
+    if (!terms) {
+        return graph->poison;
+    }
+    for (; sum->padded; sum->padded = sum->padded->next) {
+        terms[sum->padded->number] = *sum->padded;
+    }
+    qsort(terms, count, sizeof(*terms), compare_terms);
+    for (size_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count && terms[end].axis == terms[first].axis &&
+               terms[end].start >= terms[end - 1].end) {
+            end++;
+        }
+        tn_value joined =
+            end - first > 1 ? join_terms(graph, terms + first, end - first) : terms[first].value;
+        sum->total = tn_cotangent_add(sum->total, joined);
+    }
+    return sum->total;
+}
