@@ -84,9 +84,10 @@ tn_value tn_block_capture(tn_graph *graph, tn_value value) {
     if (tn_graph_failed(graph) || tn_value_graph(value) != graph) {
         return tn_graph_fail(graph, "a value is NULL or belongs to another graph");
     }
-    /* A scalar constant is cheaper to repeat than to pass, and a reducer with one stays closed. */
+    /* A scalar constant is cheaper to repeat than to pass, and a reducer with one stays closed. A
+     * float must be passed, because a derivative may be taken by it. */
     if (value->node->block != graph->current && value->node->def->number == TN_OP_CONSTANT &&
-        value->type.rank == 0) {
+        value->type.rank == 0 && !tn_dtype_is_float(value->type.dtype)) {
         return tn_result(graph, tn_emit_like(value->node, NULL), 0);
     }
     return capture_into(graph->current, value);

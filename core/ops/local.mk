@@ -1,3 +1,8 @@
+pkginclude_HEADERS += include/tenon/control.h include/tenon/custom.h include/tenon/flow.h
+libcore_la_SOURCES += core/ops/bodies.c core/ops/bodies.h core/ops/control.h \
+	core/ops/while.c core/ops/scan.c core/ops/scan.h core/ops/scan_derivative.c core/ops/case.c \
+	core/ops/checkpoint.c core/ops/custom_derivative.c core/ops/custom.c \
+	core/ops/extents.c core/ops/flow.c
 pkginclude_HEADERS += include/tenon/indexing.h
 pkginclude_HEADERS += include/tenon/ops.h
 libcore_la_SOURCES += core/ops/rules.h core/ops/table.c core/ops/table.h

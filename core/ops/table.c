@@ -17,6 +17,13 @@ const tn_op_family *const tn_op_families[] = {
     &tn_reduce_ops,
     &tn_dot_ops,
     &tn_product_ops,
+    &tn_while_ops,
+    &tn_scan_ops,
+    &tn_case_ops,
+    &tn_checkpoint_ops,
+    &tn_custom_derivative_ops,
+    &tn_extent_ops,
+    &tn_flow_ops,
     NULL,
 };
 // clang-format on

@@ -4,6 +4,13 @@
 
 #include "core/graph/op.h"
 
+extern const tn_op_family tn_while_ops;
+extern const tn_op_family tn_scan_ops;
+extern const tn_op_family tn_case_ops;
+extern const tn_op_family tn_checkpoint_ops;
+extern const tn_op_family tn_custom_derivative_ops;
+extern const tn_op_family tn_extent_ops;
+extern const tn_op_family tn_flow_ops;
 extern const tn_op_family tn_arithmetic_ops;
 extern const tn_op_family tn_function_ops;
 extern const tn_op_family tn_special_ops;

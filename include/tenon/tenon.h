@@ -5,6 +5,7 @@
 #include <tenon/autodiff.h>
 #include <tenon/base.h>
 #include <tenon/control.h>
+#include <tenon/custom.h>
 #include <tenon/device.h>
 #include <tenon/flow.h>
 #include <tenon/graph.h>
