@@ -106,6 +106,8 @@ static void copy_extensions(tn_device *device, const tn_backend *backend) {
     copy_extension(backend, TN_EXTENSION_REPLAY, &device->replay, sizeof(device->replay));
     copy_extension(backend, TN_EXTENSION_COMPILER, &device->compiler, sizeof(device->compiler));
     copy_extension(backend, TN_EXTENSION_TIMER, &device->timer, sizeof(device->timer));
+    copy_extension(backend, TN_EXTENSION_COLLECTIVES, &device->collectives,
+                   sizeof(device->collectives));
     if (!device->replay.end || !device->replay.replay || !device->replay.release) {
         device->replay = (tn_replay_extension){0};
     }

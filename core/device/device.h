@@ -30,6 +30,7 @@ struct tn_device {
     tn_replay_extension replay;
     tn_compiler_extension compiler;
     tn_timer_extension timer;
+    tn_collectives_extension collectives;
 
     bool allows_fallback;
     bool is_deterministic;

@@ -1,6 +1,8 @@
-pkginclude_HEADERS += include/tenon/device.h
+pkginclude_HEADERS += include/tenon/communicator.h include/tenon/device.h
 libcore_la_SOURCES += \
+	core/device/communicator.c core/device/communicator.h \
 	core/device/data_error.c \
+	core/device/exchange.c \
 	core/device/device.c core/device/device.h \
 	core/device/plugin.c core/device/plugin.h \
 	core/device/select.c \

@@ -548,6 +548,47 @@ typedef struct tn_timer_extension {
     void (*release)(tn_backend_device *device, void *event);
 } tn_timer_extension;
 
+/* Moves data between the devices of several processes without passing through the host. */
+#define TN_EXTENSION_COLLECTIVES "tenon.collectives"
+#define TN_GROUP_TOKEN_BYTES 256
+
+typedef int32_t tn_collective_kind;
+enum {
+    TN_COLLECTIVE_ALL_REDUCE = 1,
+    TN_COLLECTIVE_ALL_GATHER = 2,     /* the target has `count` elements from each rank */
+    TN_COLLECTIVE_REDUCE_SCATTER = 3, /* a sum; the source has `count` elements for each rank */
+    TN_COLLECTIVE_BROADCAST = 4,
+};
+
+/* Source and target are dense and do not overlap. */
+typedef struct tn_collective {
+    uint32_t size;
+    tn_collective_kind kind;
+    tn_dtype dtype;
+    tn_combiner combiner; /* of an all-reduce */
+    int32_t root;         /* of a broadcast */
+    uint64_t count;       /* never 0 */
+    tn_buffer source;
+    uint64_t source_offset;
+    tn_buffer target;
+    uint64_t target_offset;
+} tn_collective;
+
+typedef struct tn_collectives_extension {
+    uint32_t size;
+    /* Fills TN_GROUP_TOKEN_BYTES bytes that name a new group. Every rank calls it, and all then
+     * join with the first rank's token. TN_UNAVAILABLE if a library is missing. */
+    tn_code (*invite)(tn_backend_device *device, void *out_token);
+    /* Returns once all `count` ranks have joined. */
+    tn_code (*join)(tn_backend_device *device, const void *token, int32_t rank, int32_t count,
+                    void **out_group);
+    /* Must give the same answer on every rank. What it refuses goes through the host. */
+    int32_t (*supports)(const tn_collective *collective);
+    /* Puts the collective in the device's queue. Never called while a replay is recorded. */
+    tn_code (*launch)(tn_backend_device *device, void *group, const tn_collective *collective);
+    void (*leave)(tn_backend_device *device, void *group); /* the queue is idle */
+} tn_collectives_extension;
+
 /* ---- Reading a call ---- */
 
 static inline const tn_attribute *tn_call_attribute(const tn_call *call, const char *name) {

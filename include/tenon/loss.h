@@ -23,7 +23,7 @@ TN_EXPORT tn_loss tn_loss_of(tn_value value);
 
 typedef struct tn_loss_options {
     uint32_t size;
-    bool has_ignore_index;  /* false for TN_IGNORE_INDEX */
+    bool has_ignore_index;  /* without it, an `ignore_index` of 0 means TN_IGNORE_INDEX */
     int64_t ignore_index;   /* a token with this label adds nothing */
     double label_smoothing; /* from 0 to 1 */
     int64_t vocabulary;     /* the real classes, if the later stored ones are padding */

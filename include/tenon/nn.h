@@ -11,7 +11,6 @@ struct tn_store;
 /* ---- Activations ---- */
 
 TN_EXPORT tn_value tn_relu(tn_value x);
-TN_EXPORT tn_value tn_sigmoid(tn_value x);
 /* x times the normal distribution function of x. */
 TN_EXPORT tn_value tn_gelu(tn_value x);
 /* Its approximation by tanh, which GPT-2 uses. */

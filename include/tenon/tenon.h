@@ -4,6 +4,8 @@
 
 #include <tenon/autodiff.h>
 #include <tenon/base.h>
+#include <tenon/collective.h>
+#include <tenon/communicator.h>
 #include <tenon/control.h>
 #include <tenon/custom.h>
 #include <tenon/device.h>

@@ -1,0 +1,238 @@
+/* Optimisers as objects: their options, their state, and the rules of AdamW and SGD. */
+#include "core/nn/optimizer.h"
+
+#include "core/base/status.h"
+
+#include <math.h>
+#include <tenon/communicator.h>
+
+/* ---- State ---- */
+
+static void fill_scalar(tn_dtype dtype, void *elements, size_t count, void *context) {
+    (void)count;
+    tn_element_set_real(dtype, elements, 0, *(const double *)context);
+}
+
+static tn_value state_variable(tn_optimizer *optimizer, tn_graph *graph, tn_text *name,
+                               tn_type type, double *initial) {
+    tn_tensor *tensor = NULL;
+    if (name->failed) {
+        tn_graph_fail_with(graph, tn_out_of_memory());
+    }
+    if (!tn_graph_failed(graph)) {
+        tn_status status =
+            tn_store_ensure(optimizer->state, tn_text_string(name), type.dtype, type.shape,
+                            (size_t)type.rank, initial ? fill_scalar : NULL, initial, &tensor);
+        if (status) {
+            tn_graph_fail_with(graph, status);
+        } else {
+            tn_tensor_mark_optimizer_state(tensor);
+        }
+    }
+    tn_value variable = tn_graph_failed(graph) ? tn_result(graph, NULL, 0)
+                                               : tn_variable(graph, tn_text_string(name), tensor);
+    tn_text_free(name);
+    return variable;
+}
+
+tn_value tn_optimizer_slot(tn_optimizer *optimizer, const char *kind,
+                           const tn_trainable *parameter) {
+    tn_type type = parameter->variable->type;
+    tn_text name = {0};
+    tn_text_format(&name, TN_OPTIMIZER_PREFIX "%s.%s", kind, parameter->name);
+    return state_variable(optimizer, tn_value_graph(parameter->variable), &name,
+                          tn_type_as(type, tn_dtype_wide(type.dtype)), NULL);
+}
+
+tn_value tn_optimizer_scalar(tn_optimizer *optimizer, tn_graph *graph, const char *kind,
+                             tn_dtype dtype, double initial) {
+    if (!optimizer) {
+        return tn_graph_fail(graph, "the optimiser is NULL");
+    }
+    tn_text name = {0};
+    tn_text_format(&name, TN_OPTIMIZER_PREFIX "%s", kind);
+    return state_variable(optimizer, graph, &name, (tn_type){.dtype = dtype}, &initial);
+}
+
+tn_value tn_optimizer_step_count(tn_optimizer *optimizer, tn_graph *graph) {
+    return tn_optimizer_scalar(optimizer, graph, "step", TN_I32, 0);
+}
+
+tn_value tn_optimizer_loss_scale(tn_optimizer *optimizer, tn_graph *graph) {
+    if (!optimizer || optimizer->options.loss_scale == 0) {
+        return NULL;
+    }
+    return tn_optimizer_scalar(optimizer, graph, "loss_scale", TN_F32,
+                               optimizer->options.loss_scale);
+}
+
+void tn_update_assign(const tn_update *update, tn_value variable, tn_value value) {
+    tn_assign(variable, update->happens ? tn_where(update->happens, value, variable) : value);
+}
+
+/* ---- Rules ---- */
+
+/* A scalar of the update, times a constant, in the type of the parameter's state. */
+static tn_value scalar_for(const tn_trainable *parameter, tn_value scalar, double factor) {
+    scalar = tn_convert(scalar, parameter->gradient->type.dtype);
+    return factor == 1 ? scalar : tn_scale(scalar, factor);
+}
+
+/* 1 - beta^step, which a subtraction would give with few correct digits. */
+static tn_value bias_correction(tn_value step, double beta) {
+    return tn_neg(tn_expm1(tn_scale(step, log(beta))));
+}
+
+enum { STEP_SIZE, ROOT_CORRECTION };
+
+static void begin_adamw(const tn_optimizer *optimizer, tn_update *update) {
+    tn_value step =
+        tn_convert(tn_add_scalar(update->steps_taken, 1), update->learning_rate->type.dtype);
+    update->scalars[STEP_SIZE] =
+        tn_div(update->learning_rate, bias_correction(step, optimizer->options.beta1));
+    update->scalars[ROOT_CORRECTION] = tn_rsqrt(bias_correction(step, optimizer->options.beta2));
+}
+
+static tn_value advance_average(const tn_update *update, tn_value average, tn_value sample,
+                                double beta) {
+    tn_value next = tn_add(tn_scale(average, beta), tn_scale(sample, 1 - beta));
+    tn_update_assign(update, average, next);
+    return next;
+}
+
+static tn_value next_adamw(tn_optimizer *optimizer, const tn_update *update,
+                           const tn_trainable *parameter) {
+    const tn_optimizer_options *options = &optimizer->options;
+    double factor = parameter->rule.learning_rate_factor;
+    tn_value gradient = parameter->gradient;
+    tn_value first = tn_optimizer_slot(optimizer, "first_moment", parameter);
+    tn_value second = tn_optimizer_slot(optimizer, "second_moment", parameter);
+    first = advance_average(update, first, gradient, options->beta1);
+    second = advance_average(update, second, tn_mul(gradient, gradient), options->beta2);
+
+    tn_value value = tn_widen(parameter->variable);
+    if (parameter->rule.weight_decay != 0) {
+        tn_value decay =
+            scalar_for(parameter, update->learning_rate, -factor * parameter->rule.weight_decay);
+        value = tn_mul(value, tn_add_scalar(decay, 1));
+    }
+    tn_value root =
+        tn_mul(tn_sqrt(second), scalar_for(parameter, update->scalars[ROOT_CORRECTION], 1));
+    tn_value direction = tn_div(first, tn_add_scalar(root, options->epsilon));
+    return tn_sub(value,
+                  tn_mul(direction, scalar_for(parameter, update->scalars[STEP_SIZE], factor)));
+}
+
+static tn_value next_sgd(tn_optimizer *optimizer, const tn_update *update,
+                         const tn_trainable *parameter) {
+    const tn_optimizer_options *options = &optimizer->options;
+    tn_value value = tn_widen(parameter->variable);
+    tn_value direction = parameter->gradient;
+    if (parameter->rule.weight_decay != 0) {
+        direction = tn_add(direction, tn_scale(value, parameter->rule.weight_decay));
+    }
+    if (options->momentum != 0) {
+        tn_value velocity = tn_optimizer_slot(optimizer, "momentum", parameter);
+        tn_value next = tn_add(tn_scale(velocity, options->momentum),
+                               tn_scale(direction, 1 - options->dampening));
+        next = tn_where(tn_compare_scalar(update->steps_taken, TN_EQ, 0), direction, next);
+        tn_update_assign(update, velocity, next);
+        direction = options->nesterov ? tn_add(direction, tn_scale(next, options->momentum)) : next;
+    }
+    tn_value rate =
+        scalar_for(parameter, update->learning_rate, parameter->rule.learning_rate_factor);
+    return tn_sub(value, tn_mul(direction, rate));
+}
+
+/* ---- Making one ---- */
+
+static double choose_beta(double beta, double usual) {
+    if (beta == 0) {
+        return usual;
+    }
+    return beta < 0 ? 0 : beta;
+}
+
+static void fill_defaults(tn_optimizer_options *options) {
+    options->beta1 = choose_beta(options->beta1, 0.9);
+    options->beta2 = choose_beta(options->beta2, 0.999);
+    options->epsilon = options->epsilon != 0 ? options->epsilon : 1e-8;
+    options->micro_batches = options->micro_batches != 0 ? options->micro_batches : 1;
+    options->growth_interval = options->growth_interval != 0 ? options->growth_interval : 2000;
+}
+
+static tn_status check_options(const tn_optimizer_options *options) {
+    const struct {
+        const char *name;
+        double value;
+        double limit;
+    } ranges[] = {
+        {"weight_decay", options->weight_decay, INFINITY},
+        {"beta1", options->beta1, 1},
+        {"beta2", options->beta2, 1},
+        {"epsilon", options->epsilon, INFINITY},
+        {"momentum", options->momentum, INFINITY},
+        {"dampening", options->dampening, INFINITY},
+        {"clip_norm", options->clip_norm, INFINITY},
+        {"micro_batches", options->micro_batches, INFINITY},
+        {"loss_scale", options->loss_scale, INFINITY},
+        {"growth_interval", options->growth_interval, INFINITY},
+    };
+    for (size_t i = 0; i < TN_COUNT_OF(ranges); i++) {
+        if (!(ranges[i].value >= 0 && ranges[i].value < ranges[i].limit)) {
+            return tn_status_new(TN_INVALID, "the optimiser's %s is %g, which is outside [0, %g)",
+                                 ranges[i].name, ranges[i].value, ranges[i].limit);
+        }
+    }
+    if (options->nesterov && (options->momentum == 0 || options->dampening != 0)) {
+        return tn_status_new(TN_INVALID, "Nesterov's method needs momentum and no dampening");
+    }
+    return NULL;
+}
+
+static tn_status new_optimizer(const tn_update_rule *rule, tn_store *parameters, tn_store *state,
+                               const tn_optimizer_options *options, tn_optimizer **out_optimizer) {
+    if (!parameters || !state || !out_optimizer) {
+        return tn_status_new(TN_INVALID, "an optimiser needs two stores and a place for itself");
+    }
+    *out_optimizer = NULL;
+    if (tn_store_device(parameters) != tn_store_device(state)) {
+        return tn_status_new(TN_INVALID, "the parameters are on %s, but the state is on %s",
+                             tn_device_name(tn_store_device(parameters)),
+                             tn_device_name(tn_store_device(state)));
+    }
+    tn_optimizer draft = {.rule = rule, .parameters = parameters, .state = state};
+    tn_options_copy(&draft.options, sizeof draft.options, options);
+    fill_defaults(&draft.options);
+    TN_TRY(check_options(&draft.options));
+    tn_optimizer *optimizer = tn_allocate(1, sizeof *optimizer);
+    if (!optimizer) {
+        return tn_out_of_memory();
+    }
+    *optimizer = draft;
+    tn_communicator_retain(draft.options.data_ranks);
+    tn_communicator_retain(draft.options.shard_ranks);
+    *out_optimizer = optimizer;
+    return NULL;
+}
+
+tn_status tn_adamw_new(tn_store *parameters, tn_store *state, const tn_optimizer_options *options,
+                       tn_optimizer **out_optimizer) {
+    static const tn_update_rule rule = {begin_adamw, next_adamw};
+    return new_optimizer(&rule, parameters, state, options, out_optimizer);
+}
+
+tn_status tn_sgd_new(tn_store *parameters, tn_store *state, const tn_optimizer_options *options,
+                     tn_optimizer **out_optimizer) {
+    static const tn_update_rule rule = {NULL, next_sgd};
+    return new_optimizer(&rule, parameters, state, options, out_optimizer);
+}
+
+void tn_optimizer_free(tn_optimizer *optimizer) {
+    if (!optimizer) {
+        return;
+    }
+    tn_communicator_release(optimizer->options.data_ranks);
+    tn_communicator_release(optimizer->options.shard_ranks);
+    tn_free(optimizer);
+}

@@ -1,0 +1,51 @@
+/* An optimiser's parts: its parameters and state, and the rules that update them. */
+#ifndef TENON_CORE_NN_OPTIMIZER_H
+#define TENON_CORE_NN_OPTIMIZER_H
+
+#include "core/ops/composite.h"
+
+#include <tenon/optim.h>
+#include <tenon/store.h>
+
+#define TN_OPTIMIZER_PREFIX "optimizer."
+
+/* One parameter in one graph. */
+typedef struct tn_trainable {
+    const char *name;
+    tn_parameter_rule rule;
+    tn_value variable;
+    tn_value gradient; /* in the wide type, like all the state */
+} tn_trainable;
+
+/* The scalars of one update. */
+typedef struct tn_update {
+    tn_value learning_rate;
+    tn_value steps_taken; /* before this one */
+    tn_value happens;     /* a bool; NULL if always */
+    tn_value scalars[2];  /* that the rule's `begin` derives */
+} tn_update;
+
+typedef struct tn_update_rule {
+    void (*begin)(const tn_optimizer *optimizer, tn_update *update); /* may be NULL */
+    /* Assigns the parameter's state, and returns its next value in the wide type. */
+    tn_value (*next)(tn_optimizer *optimizer, const tn_update *update,
+                     const tn_trainable *parameter);
+} tn_update_rule;
+
+struct tn_optimizer {
+    const tn_update_rule *rule;
+    tn_store *parameters;
+    tn_store *state;
+    tn_optimizer_options options; /* with the defaults filled in */
+};
+
+/* The state "optimizer.KIND.NAME" of a parameter, in its shape and wide type; zeros at first. */
+tn_value tn_optimizer_slot(tn_optimizer *optimizer, const char *kind,
+                           const tn_trainable *parameter);
+/* The scalar state "optimizer.KIND". */
+tn_value tn_optimizer_scalar(tn_optimizer *optimizer, tn_graph *graph, const char *kind,
+                             tn_dtype dtype, double initial);
+/* Assigns `value`, if the update happens. */
+void tn_update_assign(const tn_update *update, tn_value variable, tn_value value);
+
+#endif

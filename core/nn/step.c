@@ -1,0 +1,318 @@
+/* A training step, from a loss to the assignments: gradients, accumulation, sums over ranks,
+ * clipping and the loss scale. */
+#include "core/nn/optimizer.h"
+
+#include <tenon/autodiff.h>
+#include <tenon/collective.h>
+
+/* PyTorch's guard against a norm of 0. */
+#define CLIP_EPSILON 1e-6
+/* Powers of two, so that scaling never rounds, and far from the limits of f32. */
+#define LEAST_LOSS_SCALE 0x1p-24
+#define MOST_LOSS_SCALE 0x1p48
+
+typedef struct step {
+    tn_optimizer *optimizer;
+    tn_graph *graph;
+    tn_trainable *parameters;
+    size_t count;
+    tn_dtype dtype; /* of the scalars: f64 if any parameter is */
+} step;
+
+/* ---- Parameters ---- */
+
+static bool is_listed(const step *plan, tn_value variable) {
+    for (size_t i = 0; i < plan->count; i++) {
+        if (plan->parameters[i].variable == variable) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void list_parameter(step *plan, const char *name, tn_tensor *tensor) {
+    const tn_optimizer_options *options = &plan->optimizer->options;
+    if (!tn_dtype_is_float(tn_tensor_dtype(tensor)) ||
+        strncmp(name, TN_OPTIMIZER_PREFIX, strlen(TN_OPTIMIZER_PREFIX)) == 0) {
+        return;
+    }
+    tn_parameter_rule rule = {
+        .size = sizeof rule,
+        .weight_decay = options->weight_decay,
+        .learning_rate_factor = 1,
+    };
+    if (options->choose_rule) {
+        options->choose_rule(name, tensor, &rule, options->context);
+    }
+    if (rule.frozen) {
+        return;
+    }
+    tn_value variable = tn_variable(plan->graph, name, tensor);
+    if (is_listed(plan, variable)) {
+        return;
+    }
+    plan->parameters[plan->count++] = (tn_trainable){name, rule, variable, NULL};
+    if (tn_tensor_dtype(tensor) == TN_F64) {
+        plan->dtype = TN_F64;
+    }
+}
+
+/* False if the graph has failed. */
+static bool begin_step(step *plan, tn_optimizer *optimizer, tn_graph *graph) {
+    *plan = (step){.optimizer = optimizer, .graph = graph, .dtype = TN_F32};
+    if (!optimizer) {
+        tn_graph_fail(graph, "the optimiser is NULL");
+        return false;
+    }
+    size_t count = tn_store_count(optimizer->parameters);
+    plan->parameters = TN_GRAPH_NEW(graph, tn_trainable, count);
+    for (size_t i = 0; i < count && !tn_graph_failed(graph); i++) {
+        list_parameter(plan, tn_store_name(optimizer->parameters, i),
+                       tn_store_tensor(optimizer->parameters, i));
+    }
+    if (plan->count == 0) {
+        tn_graph_fail(graph, "the optimiser's store has no parameter to train");
+    }
+    return !tn_graph_failed(graph);
+}
+
+/* ---- Gradients ---- */
+
+static void scale_gradients(step *plan, tn_value factor) {
+    for (size_t i = 0; i < plan->count; i++) {
+        tn_value gradient = plan->parameters[i].gradient;
+        plan->parameters[i].gradient = tn_mul(gradient, tn_convert(factor, gradient->type.dtype));
+    }
+}
+
+/* Always differentiates the mean, so that one loss scale suits batches of every size. */
+static void differentiate(step *plan, tn_loss loss) {
+    tn_value scale = tn_optimizer_loss_scale(plan->optimizer, plan->graph);
+    tn_value objective = tn_loss_mean(loss);
+    if (scale) {
+        objective = tn_mul(objective, tn_convert(scale, tn_value_dtype(objective)));
+    }
+    tn_value *variables = TN_GRAPH_NEW(plan->graph, tn_value, plan->count);
+    tn_value *gradients = TN_GRAPH_NEW(plan->graph, tn_value, plan->count);
+    if (!gradients) {
+        return;
+    }
+    for (size_t i = 0; i < plan->count; i++) {
+        variables[i] = plan->parameters[i].variable;
+    }
+    tn_grads(objective, variables, plan->count, gradients);
+    for (size_t i = 0; i < plan->count; i++) {
+        plan->parameters[i].gradient = tn_widen(gradients[i]);
+    }
+    if (scale) {
+        scale_gradients(plan, tn_reciprocal(scale));
+    }
+}
+
+/* From gradients of this rank's sum over `tokens` tokens, those of the mean over all ranks. */
+static void take_mean(step *plan, tn_value tokens) {
+    tn_communicator *ranks = plan->optimizer->options.data_ranks;
+    tokens = tn_all_reduce(tokens, TN_COMBINE_SUM, ranks);
+    for (size_t i = 0; i < plan->count; i++) {
+        plan->parameters[i].gradient =
+            tn_all_reduce(plan->parameters[i].gradient, TN_COMBINE_SUM, ranks);
+    }
+    scale_gradients(plan, tn_loss_mean((tn_loss){tn_scalar(plan->graph, plan->dtype, 1), tokens}));
+}
+
+static tn_value global_norm(const step *plan) {
+    tn_value replicated = NULL;
+    tn_value sharded = NULL;
+    for (size_t i = 0; i < plan->count; i++) {
+        tn_value gradient = plan->parameters[i].gradient;
+        tn_value squares = tn_sum(tn_mul(gradient, gradient), TN_ALL_AXES, false);
+        tn_value *total = plan->parameters[i].rule.sharded ? &sharded : &replicated;
+        *total = tn_add_tangents(*total, tn_convert(squares, plan->dtype));
+    }
+    if (sharded) {
+        sharded = tn_all_reduce(sharded, TN_COMBINE_SUM, plan->optimizer->options.shard_ranks);
+    }
+    return tn_sqrt(tn_add_tangents(replicated, sharded));
+}
+
+/* ---- The update ---- */
+
+/* `attempt` says whether there were gradients to judge. */
+static void adjust_loss_scale(const step *plan, const tn_update *attempt, tn_value finite) {
+    tn_value scale = tn_optimizer_loss_scale(plan->optimizer, plan->graph);
+    tn_value streak = tn_optimizer_scalar(plan->optimizer, plan->graph, "good_steps", TN_I32, 0);
+    tn_value longer = tn_mask(finite, tn_add_scalar(streak, 1));
+    tn_value grows = tn_compare_scalar(longer, TN_GE, plan->optimizer->options.growth_interval);
+    tn_value next = tn_where(grows, tn_scale(scale, 2), scale);
+    next = tn_where(finite, next, tn_scale(scale, 0.5));
+    next =
+        tn_clamp(next, tn_full_like(next, LEAST_LOSS_SCALE), tn_full_like(next, MOST_LOSS_SCALE));
+    tn_update_assign(attempt, scale, next);
+    tn_update_assign(attempt, streak, tn_mask(tn_not(grows), longer));
+}
+
+/* `complete` is NULL, or a bool without which nothing changes. Returns the gradients' norm. */
+static tn_value update_parameters(step *plan, tn_value learning_rate, tn_value complete) {
+    tn_optimizer *optimizer = plan->optimizer;
+    if (tn_graph_failed(plan->graph) || !learning_rate || learning_rate->type.rank != 0 ||
+        !tn_dtype_is_float(learning_rate->type.dtype)) {
+        return tn_graph_fail(plan->graph, "the optimiser's learning rate must be a float scalar");
+    }
+    tn_update update = {.learning_rate = tn_convert(learning_rate, plan->dtype),
+                        .happens = complete};
+    update.steps_taken = tn_optimizer_step_count(optimizer, plan->graph);
+    tn_value norm = global_norm(plan);
+    if (optimizer->options.loss_scale != 0) {
+        tn_value finite = tn_is_finite(norm);
+        adjust_loss_scale(plan, &update, finite);
+        update.happens = tn_both(complete, finite);
+    }
+    if (optimizer->options.clip_norm != 0) {
+        tn_value limit = tn_full_like(norm, optimizer->options.clip_norm);
+        tn_value factor = tn_div(limit, tn_add_scalar(norm, CLIP_EPSILON));
+        scale_gradients(plan, tn_minimum(factor, tn_ones_like(factor)));
+    }
+    if (optimizer->rule->begin) {
+        optimizer->rule->begin(optimizer, &update);
+    }
+    for (size_t i = 0; i < plan->count && !tn_graph_failed(plan->graph); i++) {
+        tn_value variable = plan->parameters[i].variable;
+        tn_value next = optimizer->rule->next(optimizer, &update, &plan->parameters[i]);
+        tn_update_assign(&update, variable, tn_convert(next, variable->type.dtype));
+    }
+    tn_update_assign(&update, update.steps_taken, tn_add_scalar(update.steps_taken, 1));
+    return norm;
+}
+
+/* The gradients are those of this rank's mean over `tokens` tokens. */
+static tn_value update_from_mean(step *plan, tn_value tokens, tn_value learning_rate) {
+    if (plan->optimizer->options.data_ranks && !tn_graph_failed(plan->graph)) {
+        scale_gradients(plan, tokens);
+        take_mean(plan, tn_convert(tokens, plan->dtype));
+    }
+    return update_parameters(plan, learning_rate, NULL);
+}
+
+tn_value tn_optimizer_minimize(tn_optimizer *optimizer, tn_loss loss, tn_value learning_rate) {
+    step plan;
+    if (!begin_step(&plan, optimizer,
+                    tn_values_graph(TN_VALUES(loss.sum, loss.count, learning_rate)))) {
+        return tn_result(plan.graph, NULL, 0);
+    }
+    differentiate(&plan, loss);
+    return update_from_mean(&plan, loss.count, learning_rate);
+}
+
+/* Keeps the parameters that the caller names, with the caller's gradients. */
+static void adopt_gradients(step *plan, const tn_value *variables, const tn_value *gradients,
+                            size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        size_t place = i;
+        while (place < plan->count && plan->parameters[place].variable != variables[i]) {
+            place++;
+        }
+        if (place == plan->count) {
+            tn_graph_refuse(plan->graph, "tn_optimizer_apply", &variables[i], 1,
+                            "variable %zu is repeated, frozen or not in the store", i);
+            return;
+        }
+        if (!gradients[i] || gradients[i]->type.dtype != variables[i]->type.dtype ||
+            !tn_shape_matches(plan->graph, gradients[i]->type, variables[i]->type)) {
+            tn_graph_refuse(plan->graph, "tn_optimizer_apply",
+                            TN_VALUES(variables[i], gradients[i]),
+                            "gradient %zu does not have its variable's type and shape", i);
+            return;
+        }
+        tn_trainable found = plan->parameters[place];
+        found.gradient = tn_widen(gradients[i]);
+        plan->parameters[place] = plan->parameters[i];
+        plan->parameters[i] = found;
+    }
+    plan->count = count;
+}
+
+tn_value tn_optimizer_apply(tn_optimizer *optimizer, const tn_value *variables,
+                            const tn_value *gradients, size_t count, tn_value learning_rate) {
+    tn_graph *graph = tn_value_graph(learning_rate);
+    if (!variables || !gradients || count == 0) {
+        return tn_graph_fail(graph, "tn_optimizer_apply needs variables and their gradients");
+    }
+    step plan;
+    if (!begin_step(&plan, optimizer, graph ? graph : tn_values_graph(variables, count))) {
+        return tn_result(plan.graph, NULL, 0);
+    }
+    adopt_gradients(&plan, variables, gradients, count);
+    return update_from_mean(&plan, tn_scalar(plan.graph, plan.dtype, 1), learning_rate);
+}
+
+/* ---- Accumulation ----
+ *
+ * A run with a data error assigns nothing, so it cannot leave word of its failure. Instead each
+ * good run records the micro-step that should come next, and a gap shows. The first micro-batch of
+ * an update overwrites the sums, so nothing is left over from one that was skipped. */
+
+static tn_value expected_micro_step(const step *plan) {
+    return tn_optimizer_scalar(plan->optimizer, plan->graph, "next_micro_step", TN_I32, 0);
+}
+
+static tn_value accumulated_tokens(const step *plan) {
+    return tn_optimizer_scalar(plan->optimizer, plan->graph, "tokens", plan->dtype, 0);
+}
+
+static tn_value starts_update(const step *plan, tn_value micro_step) {
+    tn_value period = tn_full_like(micro_step, plan->optimizer->options.micro_batches);
+    return tn_compare_scalar(tn_remainder(micro_step, period), TN_EQ, 0);
+}
+
+static void accumulate(tn_value total, tn_value term, tn_value first) {
+    tn_assign(total, tn_where(first, term, tn_add(total, term)));
+}
+
+void tn_optimizer_accumulate(tn_optimizer *optimizer, tn_loss loss, tn_value micro_step) {
+    step plan;
+    if (!begin_step(&plan, optimizer,
+                    tn_values_graph(TN_VALUES(loss.sum, loss.count, micro_step)))) {
+        return;
+    }
+    if (tn_value_dtype(micro_step) != TN_I32 || tn_value_rank(micro_step) != 0) {
+        tn_graph_fail(plan.graph, "tn_optimizer_accumulate: the micro-step must be an i32 scalar");
+    }
+    differentiate(&plan, loss);
+    if (tn_graph_failed(plan.graph)) {
+        return;
+    }
+    tn_value first = starts_update(&plan, micro_step);
+    tn_value tokens = tn_convert(loss.count, plan.dtype);
+    scale_gradients(&plan, tokens);
+    for (size_t i = 0; i < plan.count; i++) {
+        const tn_trainable *parameter = &plan.parameters[i];
+        accumulate(tn_optimizer_slot(optimizer, "gradient", parameter), parameter->gradient, first);
+    }
+    accumulate(accumulated_tokens(&plan), tokens, first);
+    tn_value expected = expected_micro_step(&plan);
+    tn_value unbroken = tn_or(first, tn_compare(expected, TN_EQ, micro_step));
+    tn_assign(expected, tn_mask(unbroken, tn_add_scalar(micro_step, 1)));
+}
+
+static tn_value on_all_ranks(tn_value condition, tn_communicator *ranks) {
+    tn_value all = tn_all_reduce(tn_convert(condition, TN_I32), TN_COMBINE_MIN, ranks);
+    return tn_convert(all, TN_BOOL);
+}
+
+tn_value tn_optimizer_update(tn_optimizer *optimizer, tn_value learning_rate) {
+    step plan;
+    if (!begin_step(&plan, optimizer, tn_value_graph(learning_rate))) {
+        return tn_result(plan.graph, NULL, 0);
+    }
+    tn_value expected = expected_micro_step(&plan);
+    tn_value complete =
+        tn_and(tn_compare_scalar(expected, TN_GT, 0), starts_update(&plan, expected));
+    complete = on_all_ranks(complete, optimizer->options.shard_ranks);
+    complete = on_all_ranks(complete, optimizer->options.data_ranks);
+    tn_assign(expected, tn_zeros_like(expected));
+    for (size_t i = 0; i < plan.count; i++) {
+        plan.parameters[i].gradient = tn_optimizer_slot(optimizer, "gradient", &plan.parameters[i]);
+    }
+    take_mean(&plan, accumulated_tokens(&plan));
+    return update_parameters(&plan, learning_rate, complete);
+}

@@ -1,0 +1,296 @@
+/* Cross-entropy of ready logits, and losses as pairs of a sum and a count. */
+#include "core/ops/loss.h"
+#include "core/ops/table.h"
+
+tn_loss_rule tn_loss_rule_of(const tn_node *node) {
+    return (tn_loss_rule){
+        .ignore_index = tn_node_int(node, "ignore_index"),
+        .smoothing = tn_node_real(node, "label_smoothing"),
+        .vocabulary = tn_node_int(node, "vocabulary"),
+    };
+}
+
+tn_loss_rule tn_loss_rule_from(const tn_loss_options *options, int64_t stored) {
+    bool own_index = options->has_ignore_index || options->ignore_index != 0;
+    return (tn_loss_rule){
+        .ignore_index = own_index ? options->ignore_index : TN_IGNORE_INDEX,
+        .smoothing = options->label_smoothing,
+        .vocabulary =
+            options->vocabulary != 0 || !tn_extent_is_known(stored) ? options->vocabulary : stored,
+    };
+}
+
+const char *tn_loss_rule_problem(tn_loss_rule rule, int64_t stored, tn_dtype label_type) {
+    if (label_type != TN_I32 && label_type != TN_I64) {
+        return "the labels must be i32 or i64";
+    }
+    if (!(rule.smoothing >= 0 && rule.smoothing <= 1)) {
+        return "the label smoothing must be from 0 to 1";
+    }
+    if (rule.vocabulary < 1 || (tn_extent_is_known(stored) && rule.vocabulary > stored)) {
+        return "the vocabulary must be from 1 to the number of stored classes";
+    }
+    return NULL;
+}
+
+bool tn_rule_loss(tn_node *node, tn_type rows, int64_t stored, tn_value labels) {
+    const char *problem = tn_loss_rule_problem(tn_loss_rule_of(node), stored, labels->type.dtype);
+    if (problem) {
+        return tn_rule_fail(node, "%s", problem);
+    }
+    tn_type sum = tn_row_type(rows, tn_dtype_wide(rows.dtype));
+    if (!tn_shape_matches(tn_node_graph(node), labels->type, sum)) {
+        return tn_rule_fail(node, "there must be one label for each row");
+    }
+    if (!tn_node_int(node, "per_token")) {
+        sum.rank = 0;
+    }
+    return tn_rule_result(node, sum) &&
+           tn_rule_result(node, (tn_type){.dtype = labels->type.dtype});
+}
+
+/* ---- Targets ---- */
+
+static bool holds(tn_dtype label_type, int64_t number) {
+    return label_type == TN_I64 || (number >= INT32_MIN && number <= INT32_MAX);
+}
+
+tn_targets tn_targets_of(tn_value labels, int64_t ignore_index) {
+    if (!holds(labels->type.dtype, ignore_index)) {
+        return (tn_targets){labels, tn_compare(labels, TN_EQ, labels)};
+    }
+    return (tn_targets){labels, tn_compare(labels, TN_NE, tn_full_like_int(labels, ignore_index))};
+}
+
+tn_value tn_targets_count(tn_targets targets) {
+    return tn_sum(tn_convert(targets.counted, targets.labels->type.dtype), TN_ALL_AXES, false);
+}
+
+tn_value tn_targets_indices(tn_targets targets, int64_t classes) {
+    bool small = holds(TN_I32, tn_extent_bound(tn_value_graph(targets.labels), classes));
+    tn_value indices = tn_convert(targets.labels, small ? TN_I32 : TN_I64);
+    return tn_where(targets.counted, indices, tn_full_like_int(indices, -1));
+}
+
+void tn_guard_targets(tn_targets targets, int64_t vocabulary, const char *message) {
+    tn_value labels = targets.labels;
+    tn_value valid = tn_compare_scalar(labels, TN_GE, 0);
+    if (holds(labels->type.dtype, vocabulary)) {
+        valid = tn_and(valid, tn_compare(labels, TN_LT, tn_full_like_int(labels, vocabulary)));
+    }
+    tn_assert(tn_or(valid, tn_not(targets.counted)), message);
+}
+
+/* ---- Rows ---- */
+
+/* Masks of the logits' shape. Comparing an iota fuses into the row's loop; a gather would not. */
+typedef struct columns {
+    tn_value labelled;
+    tn_value real; /* NULL without padding */
+} columns;
+
+static columns mark_columns(tn_value logits, tn_value indices, int64_t real) {
+    tn_type type = logits->type;
+    tn_value column = tn_iota(tn_value_graph(logits), indices->type.dtype, type.shape,
+                              (size_t)type.rank, type.rank - 1);
+    columns marks = {.labelled = tn_compare(column, TN_EQ, tn_unsqueeze(indices, -1))};
+    if (real != tn_value_extent(logits, -1)) {
+        marks.real = tn_compare(column, TN_LT, tn_full_like_int(column, real));
+    }
+    return marks;
+}
+
+static tn_value row_sum(tn_value condition, tn_value x) {
+    return tn_sum(condition ? tn_mask(condition, x) : x, TN_AXES(-1), true);
+}
+
+tn_row_terms tn_row_terms_of(tn_value logits, tn_value indices, int64_t real) {
+    columns marks = mark_columns(logits, indices, real);
+    tn_exponentials parts = tn_exponentials_of(tn_mask_scores(marks.real, tn_widen(logits)), -1);
+    tn_row_terms terms = {.shift = parts.shift, .total = parts.total};
+    terms.picked = row_sum(marks.labelled, parts.shifted);
+    terms.centred = row_sum(marks.real, parts.shifted);
+    return terms;
+}
+
+tn_value tn_row_loss(tn_row_terms terms, tn_loss_rule rule) {
+    tn_value loss = tn_log(terms.total);
+    if (rule.smoothing < 1) {
+        loss = tn_sub(loss, tn_scale(terms.picked, 1 - rule.smoothing));
+    }
+    if (rule.smoothing > 0) {
+        loss = tn_sub(loss, tn_scale(terms.centred, rule.smoothing / (double)rule.vocabulary));
+    }
+    return loss;
+}
+
+/* ---- The op ---- */
+
+static bool infer_cross_entropy(tn_node *node) {
+    tn_type logits = node->operands[0]->type;
+    if (logits.rank == 0) {
+        return tn_rule_fail(node, "the logits need an axis of classes");
+    }
+    return tn_rule_loss(node, logits, logits.shape[logits.rank - 1], node->operands[1]);
+}
+
+static bool cross_entropy_residuals(tn_node *node) {
+    tn_type logits = node->operands[0]->type;
+    return tn_rule_result(node, tn_row_type(logits, tn_dtype_wide(logits.dtype)));
+}
+
+static tn_targets node_targets(const tn_node *node) {
+    return tn_targets_of(node->operands[1], tn_node_int(node, "ignore_index"));
+}
+
+static void guard_cross_entropy(const tn_node *node) {
+    tn_guard_targets(node_targets(node), tn_node_int(node, "vocabulary"),
+                     "tenon.cross_entropy: a label is neither a class nor the ignore index");
+}
+
+/* Serves the primal and the forward role. */
+static void decompose_cross_entropy(const tn_node *node, tn_value *out_results) {
+    tn_loss_rule rule = tn_loss_rule_of(node);
+    tn_value logits = node->operands[0];
+    tn_targets targets = node_targets(node);
+    tn_value indices = tn_targets_indices(targets, tn_value_extent(logits, -1));
+    tn_row_terms terms = tn_row_terms_of(logits, indices, rule.vocabulary);
+    if (node->role == TN_ROLE_FORWARD) {
+        out_results[2] = tn_squeeze(tn_add(tn_log(terms.total), terms.shift), -1);
+    }
+    tn_value losses = tn_mask(targets.counted, tn_squeeze(tn_row_loss(terms, rule), -1));
+    out_results[0] = tn_node_int(node, "per_token") ? losses : tn_sum(losses, TN_ALL_AXES, false);
+    out_results[1] = tn_targets_count(targets);
+}
+
+static void cross_entropy_vjp(const tn_node *node, tn_value *out_results) {
+    tn_loss_rule rule = tn_loss_rule_of(node);
+    tn_value logits = node->operands[0];
+    tn_targets targets = node_targets(node);
+    tn_value indices = tn_targets_indices(targets, tn_value_extent(logits, -1));
+    columns marks = mark_columns(logits, indices, rule.vocabulary);
+    tn_value live = tn_both(marks.real, tn_unsqueeze(targets.counted, -1));
+
+    tn_value probabilities =
+        tn_exp(tn_sub(tn_widen(logits), tn_unsqueeze(tn_role_saved(node, 2), -1)));
+    double spread = rule.smoothing / (double)rule.vocabulary;
+    tn_value wanted =
+        tn_where(marks.labelled, tn_full_like(probabilities, 1 - rule.smoothing + spread),
+                 tn_full_like(probabilities, spread));
+    tn_value seed = tn_role_seed(node);
+    if (tn_node_int(node, "per_token")) {
+        seed = tn_mask(targets.counted, seed);
+    }
+    tn_value gradient =
+        tn_mul(tn_mask(live, tn_sub(probabilities, wanted)), tn_unsqueeze(seed, -1));
+    out_results[0] = tn_convert(gradient, logits->type.dtype);
+}
+
+static double cross_entropy_flops(const tn_node *node) {
+    return 5.0 * (double)tn_type_count(node->operands[0]->type);
+}
+
+tn_value tn_sample_labels(tn_sampler *sampler, tn_type shape, int64_t stored,
+                          tn_loss_rule *out_rule) {
+    static const double smoothings[] = {0, 0, 0.1, 1};
+    out_rule->vocabulary = tn_sample_flag(sampler) ? stored : sampler->integer(sampler, 1, stored);
+    out_rule->smoothing = smoothings[sampler->integer(sampler, 0, 3)];
+    out_rule->ignore_index = sampler->integer(sampler, 0, 3) == 0 ? 0 : TN_IGNORE_INDEX;
+    size_t count = (size_t)tn_type_count(shape);
+    int64_t *labels = TN_GRAPH_NEW(sampler->graph, int64_t, count);
+    if (!labels) {
+        return tn_result(sampler->graph, NULL, 0);
+    }
+    for (size_t i = 0; i < count; i++) {
+        bool ignored = sampler->integer(sampler, 0, 4) == 0;
+        labels[i] = ignored ? out_rule->ignore_index
+                            : sampler->integer(sampler, 0, out_rule->vocabulary - 1);
+    }
+    /* An f32 case must run on a device that has only the required types. */
+    bool long_labels = sampler->dtype == TN_F64 && tn_sample_flag(sampler);
+    return sampler->given(sampler, tn_type_as(shape, long_labels ? TN_I64 : TN_I32), labels);
+}
+
+static tn_node *emit_cross_entropy(tn_value logits, tn_value labels, tn_loss_rule rule,
+                                   bool per_token) {
+    return tn_emit_node(tn_values_graph(TN_VALUES(logits, labels)), TN_OP_CROSS_ENTROPY,
+                        TN_VALUES(logits, labels),
+                        TN_ATTRS(TN_LOSS_ATTRS(rule), TN_INT("per_token", per_token)));
+}
+
+static tn_node *sample_cross_entropy(tn_sampler *sampler, const tn_op_def *def) {
+    (void)def;
+    tn_type type = tn_sample_type(sampler, 1, 3, 1);
+    if (tn_graph_failed(sampler->graph)) {
+        return NULL;
+    }
+    tn_value logits = tn_sample_within(sampler, type, tn_sample_flag(sampler) ? 4 : 100);
+    tn_loss_rule rule;
+    tn_value labels =
+        tn_sample_labels(sampler, tn_row_type(type, TN_I32), type.shape[type.rank - 1], &rule);
+    return emit_cross_entropy(logits, labels, rule, tn_sample_flag(sampler));
+}
+
+static const tn_op_def defs[] = {
+    {
+        .number = TN_OP_CROSS_ENTROPY,
+        .name = "tenon.cross_entropy",
+        .summary = "The sum and the count of the tokens' cross-entropies, with smoothing, ignored "
+                   "labels and padded classes.",
+        .flags = TN_OP_COMPOSITE,
+        .min_operands = 2,
+        .dtypes = TN_FLOATS,
+        .attrs = TN_ATTR_DEFS(TN_LOSS_ATTR_DEFS, {"per_token", TN_ATTR_INT, true}),
+        .accuracy = {.kind = TN_AS_COMPOSITE},
+        .infer = infer_cross_entropy,
+        .decompose = decompose_cross_entropy,
+        .roles = &(const tn_roles){.residuals = cross_entropy_residuals,
+                                   .forward = decompose_cross_entropy,
+                                   .vjp = cross_entropy_vjp},
+        .guard = guard_cross_entropy,
+        .flops = cross_entropy_flops,
+        .sample = sample_cross_entropy,
+    },
+};
+
+const tn_op_family tn_cross_entropy_ops = {"Cross-entropy", defs, TN_COUNT_OF(defs)};
+
+/* ---- Public calls ---- */
+
+static tn_loss cross_entropy(tn_value logits, tn_value labels, const tn_loss_options *options,
+                             bool per_token) {
+    tn_loss_options own;
+    tn_options_copy(&own, sizeof own, options);
+    tn_graph *graph = tn_values_graph(TN_VALUES(logits, labels));
+    if (own.shift == TN_ON || own.boundaries || own.bias) {
+        tn_graph_refuse(graph, "tenon.cross_entropy", TN_VALUES(logits, labels),
+                        "shift, boundaries and bias are options of tn_lm_loss alone");
+    }
+    int64_t stored = tn_value_rank(logits) > 0 ? tn_value_extent(logits, -1) : 0;
+    tn_node *node = emit_cross_entropy(logits, labels, tn_loss_rule_from(&own, stored), per_token);
+    return (tn_loss){tn_result(graph, node, 0), tn_result(graph, node, 1)};
+}
+
+tn_loss tn_cross_entropy(tn_value logits, tn_value labels, const tn_loss_options *options) {
+    return cross_entropy(logits, labels, options, false);
+}
+
+tn_value tn_cross_entropy_per_token(tn_value logits, tn_value labels,
+                                    const tn_loss_options *options) {
+    return cross_entropy(logits, labels, options, true).sum;
+}
+
+tn_value tn_loss_mean(tn_loss loss) {
+    tn_value count = tn_maximum(loss.count, tn_ones_like(loss.count));
+    return tn_div(loss.sum, tn_convert(count, tn_value_dtype(loss.sum)));
+}
+
+tn_loss tn_loss_add(tn_loss a, tn_loss b) {
+    tn_value sum = tn_add(a.sum, b.sum);
+    return (tn_loss){sum, tn_add(a.count, b.count)};
+}
+
+tn_loss tn_loss_of(tn_value value) {
+    tn_value sum = tn_convert(value, tn_dtype_wide(tn_value_dtype(value)));
+    return (tn_loss){sum, tn_scalar_int(tn_value_graph(value), TN_I32, 1)};
+}

@@ -1,0 +1,482 @@
+/* The language-model loss, a chunk of tokens at a time.
+ *
+ * The result is a scalar, so its gradients are known up to a factor before the backward pass
+ * begins. The forward role forms them while each chunk's logits exist, which takes three products
+ * instead of four, and the VJP only applies the factor. */
+#include "core/ops/loss.h"
+#include "core/ops/table.h"
+
+#include <math.h>
+
+enum { HIDDEN, WEIGHT, LABELS, REQUIRED };
+enum { BOUNDARIES, BIAS, SCALE, OPTIONAL_COUNT };
+
+/* Every chunk reads and writes the whole weight gradient, so chunks must be large. A chunk's logits
+ * get a quarter of the size of them all, within these bounds. */
+#define LEAST_CHUNK_BYTES 0x1p27
+#define MOST_CHUNK_BYTES 0x1p29
+enum {
+    CHUNK_ALIGNMENT = 64,     /* tokens */
+    MAX_ROUNDINGS = 4,        /* of a 16-bit gradient */
+    MAX_SYMBOLIC_CHUNKS = 16, /* a symbol's bound may be far above any real size */
+};
+
+static tn_value optional(const tn_node *node, size_t which) {
+    return tn_node_optional(node, REQUIRED, which);
+}
+
+static bool wants_optional(const tn_node *node, size_t which) {
+    return tn_role_wants(node, tn_optional_position(node, REQUIRED, which));
+}
+
+/* ---- Tokens and chunks ---- */
+
+const char *tn_lm_problem(tn_value hidden, tn_value labels, tn_value boundaries) {
+    tn_type type = hidden->type;
+    if (!tn_dtype_is_float(type.dtype) || (type.rank != 2 && type.rank != 3)) {
+        return "the hidden states must be floats, [B, T, H] or [N, H]";
+    }
+    if (!tn_shape_matches(tn_value_graph(hidden), labels->type, tn_row_type(type, TN_I32))) {
+        return "there must be one label for each row";
+    }
+    if (!boundaries) {
+        return NULL;
+    }
+    if (type.rank != 2) {
+        return "boundaries need packed hidden states, [N, H]";
+    }
+    type = boundaries->type;
+    if ((type.dtype != TN_I32 && type.dtype != TN_I64) || type.rank != 1 || type.shape[0] == 0) {
+        return "the boundaries must be i32 or i64 [documents + 1]";
+    }
+    return NULL;
+}
+
+/* Moves the last axis one place down, and fills its end with zero. */
+static tn_value next_along(tn_value x) {
+    tn_graph *graph = tn_value_graph(x);
+    int64_t length = tn_value_extent(x, -1);
+    return tn_slice_axis(tn_pad_axis(x, -1, 0, 1), -1, 1, tn_extent_add(graph, length, 1));
+}
+
+tn_targets tn_lm_targets(tn_value labels, tn_value boundaries, bool shift, int64_t ignore_index) {
+    tn_graph *graph = tn_value_graph(labels);
+    tn_dims shape = tn_value_dims(labels);
+    tn_targets targets = tn_targets_of(shift ? next_along(labels) : labels, ignore_index);
+    if (shift) {
+        int64_t length = tn_value_extent(labels, -1);
+        tn_value ends = boundaries;
+        if (!ends) {
+            ends = tn_unsqueeze(tn_extent_value(graph, labels->type.dtype, length), 0);
+        }
+        tn_value next = tn_add_scalar(tn_iota(graph, ends->type.dtype, TN_SHAPE(length, 1), 0), 1);
+        tn_value continues = tn_all(tn_compare(next, TN_NE, ends), TN_AXES(1), false);
+        targets.counted = tn_and(targets.counted, continues);
+    }
+    int64_t tokens = tn_extent_product(graph, TN_DIMS(shape));
+    targets.labels = tn_reshape(targets.labels, &tokens, 1);
+    targets.counted = tn_reshape(targets.counted, &tokens, 1);
+    return targets;
+}
+
+tn_value tn_token_rows(tn_value hidden) {
+    size_t rank = tn_value_rank(hidden);
+    int64_t tokens =
+        tn_extent_product(tn_value_graph(hidden), hidden->type.shape, rank > 0 ? rank - 1 : 0);
+    return tn_reshape(hidden, TN_SHAPE(tokens, tn_value_extent(hidden, -1)));
+}
+
+static int64_t divide_up(int64_t a, int64_t b) {
+    return a / b + (a % b != 0);
+}
+
+static int64_t default_chunk_length(int64_t tokens, double token_bytes) {
+    double bytes = (double)tokens * token_bytes;
+    double budget = fmin(fmax(bytes / MAX_ROUNDINGS, LEAST_CHUNK_BYTES), MOST_CHUNK_BYTES);
+    int64_t count = (int64_t)fmax(1, fmin(ceil(bytes / budget), (double)tokens));
+    return divide_up(divide_up(tokens, count), CHUNK_ALIGNMENT) * CHUNK_ALIGNMENT;
+}
+
+tn_chunks tn_plan_chunks(tn_graph *graph, int64_t tokens, int64_t classes, tn_dtype dtype,
+                         int64_t requested) {
+    int64_t most = tn_extent_bound(graph, tokens);
+    if (most <= 0) {
+        return (tn_chunks){tokens, tokens, 1};
+    }
+    double token_bytes = (double)tn_extent_bound(graph, classes) * (double)tn_dtype_size(dtype);
+    int64_t length = requested > 0 ? requested : default_chunk_length(most, token_bytes);
+    int64_t count = divide_up(most, length);
+    if (count == 1) {
+        return (tn_chunks){tokens, tokens, 1};
+    }
+    if (tn_extent_is_known(tokens)) {
+        return (tn_chunks){tokens, length, count};
+    }
+    count = count < MAX_SYMBOLIC_CHUNKS ? count : MAX_SYMBOLIC_CHUNKS;
+    length = tn_extent_div(graph, tn_extent_add(graph, tokens, count - 1), count);
+    return (tn_chunks){tokens, length, count};
+}
+
+tn_value tn_chunk_of(tn_value x, tn_chunks chunks, int64_t index) {
+    if (chunks.count == 1) {
+        return x;
+    }
+    tn_graph *graph = tn_value_graph(x);
+    int64_t start = tn_extent_min(graph, tn_extent_mul(graph, chunks.length, index), chunks.tokens);
+    int64_t limit = chunks.tokens;
+    if (index + 1 < chunks.count) {
+        limit = tn_extent_min(graph, tn_extent_mul(graph, chunks.length, index + 1), limit);
+    }
+    return tn_slice_axis(x, 0, start, limit);
+}
+
+bool tn_chunks_accumulate_wide(tn_chunks chunks, tn_dtype dtype) {
+    return tn_dtype_is_half(dtype) && chunks.count > MAX_ROUNDINGS;
+}
+
+/* ---- The shape rule ---- */
+
+static bool infer_lm_loss(tn_node *node) {
+    if (!tn_rule_optional(node, REQUIRED)) {
+        return false;
+    }
+    tn_type hidden = node->operands[HIDDEN]->type;
+    tn_type weight = node->operands[WEIGHT]->type;
+    const char *problem =
+        tn_lm_problem(node->operands[HIDDEN], node->operands[LABELS], optional(node, BOUNDARIES));
+    if (problem) {
+        return tn_rule_fail(node, "%s", problem);
+    }
+    if (weight.dtype != hidden.dtype || weight.rank != 2 ||
+        !tn_extent_matches(tn_node_graph(node), weight.shape[1], hidden.shape[hidden.rank - 1])) {
+        return tn_rule_fail(node, "the weight must be [stored, H], in the hidden states' type");
+    }
+    tn_value scale = optional(node, SCALE);
+    if (scale && (scale->type.rank != 0 || scale->type.dtype != tn_dtype_wide(hidden.dtype))) {
+        return tn_rule_fail(node, "the scale must be a scalar of the sum's type");
+    }
+    if (tn_node_int(node, "chunk") < 0) {
+        return tn_rule_fail(node, "the chunk size is negative");
+    }
+    return tn_rule_coefficients(node, "bias", optional(node, BIAS), hidden.dtype,
+                                weight.shape[0]) &&
+           tn_rule_loss(node, hidden, weight.shape[0], node->operands[LABELS]);
+}
+
+static bool lm_loss_residuals(tn_node *node) {
+    for (int32_t i = 0; i < REQUIRED + OPTIONAL_COUNT; i++) {
+        if (tn_role_wants(node, i) && !tn_rule_result(node, node->operands[i]->type)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static tn_targets node_targets(const tn_node *node) {
+    return tn_lm_targets(node->operands[LABELS], optional(node, BOUNDARIES),
+                         tn_node_int(node, "shift") != 0, tn_node_int(node, "ignore_index"));
+}
+
+static void guard_lm_loss(const tn_node *node) {
+    if (optional(node, BOUNDARIES)) {
+        tn_guard_boundaries(optional(node, BOUNDARIES), node->operands[HIDDEN]->type.shape[0],
+                            "tenon.lm_loss: boundaries must start at 0, end at the number of "
+                            "tokens and never fall");
+    }
+    tn_guard_targets(node_targets(node), tn_node_int(node, "vocabulary"),
+                     "tenon.lm_loss: a label is neither a class nor the ignore index");
+}
+
+/* ---- The primal and the forward role ---- */
+
+/* What the chunks add up. */
+typedef struct totals {
+    tn_value sum;
+    tn_value weight_gradient;
+    tn_value bias_gradient;
+    tn_value *hidden_gradients; /* one for each chunk */
+} totals;
+
+static tn_node *emit_cross_entropy(const tn_node *node, tn_role role, const tn_value *operands,
+                                   size_t count) {
+    tn_loss_rule rule = tn_loss_rule_of(node);
+    rule.ignore_index = -1;
+    tn_attr attrs[] = {TN_LOSS_ATTRS(rule), TN_INT("wanted", 1), TN_INT("operand_count", 2)};
+    tn_node_spec spec = {
+        .def = tn_op_find(TN_OP_CROSS_ENTROPY),
+        .role = role,
+        .operands = operands,
+        .operand_count = count,
+        .attrs = attrs,
+        .attr_count = TN_COUNT_OF(attrs) - (role == TN_ROLE_PRIMAL ? 2 : 0),
+    };
+    return tn_emit_spec(tn_node_graph(node), &spec);
+}
+
+static tn_value contract(tn_value a, int64_t a_axis, tn_value b, int64_t b_axis, tn_dtype dtype) {
+    tn_product_options options = {.size = sizeof options, .dtype = dtype};
+    return tn_dot_general(a, (tn_dot_axes){&a_axis, 1, NULL, 0}, b,
+                          (tn_dot_axes){&b_axis, 1, NULL, 0}, &options);
+}
+
+static tn_value chunk_logits(const tn_node *node, tn_value rows) {
+    tn_dtype dtype = rows->type.dtype;
+    tn_value logits = contract(rows, 1, node->operands[WEIGHT], 1, dtype);
+    tn_value bias = optional(node, BIAS);
+    return bias ? tn_add(logits, tn_convert(bias, dtype)) : logits;
+}
+
+/* Leaves the padding out, so that what it holds cannot matter. A 16-bit product keeps a multiple of
+ * 8 classes, because matrix units are much slower on anything else. */
+static tn_value hidden_gradient(const tn_node *node, tn_value logit_gradient) {
+    tn_value weight = node->operands[WEIGHT];
+    int64_t classes = tn_node_int(node, "vocabulary");
+    if (tn_dtype_is_half(weight->type.dtype)) {
+        classes =
+            tn_extent_min(tn_node_graph(node), divide_up(classes, 8) * 8, weight->type.shape[0]);
+    }
+    return contract(tn_slice_axis(logit_gradient, 1, 0, classes), 1,
+                    tn_slice_axis(weight, 0, 0, classes), 0, weight->type.dtype);
+}
+
+static void add_chunk(const tn_node *node, tn_value rows, tn_value indices, tn_chunks chunks,
+                      int64_t index, totals *so_far) {
+    tn_graph *graph = tn_node_graph(node);
+    tn_dtype dtype = rows->type.dtype;
+    tn_value logits = chunk_logits(node, rows);
+    tn_node *loss = emit_cross_entropy(node, node->role, TN_VALUES(logits, indices));
+    if (!loss) {
+        return;
+    }
+    if (node->role == TN_ROLE_FORWARD) {
+        tn_value scale = optional(node, SCALE);
+        if (!scale) {
+            scale = tn_scalar(graph, tn_dtype_wide(dtype), 1);
+        }
+        tn_value operands[] = {logits, indices, loss->results, loss->results + 1, loss->results + 2,
+                               scale};
+        tn_value gradient = tn_result(
+            graph, emit_cross_entropy(node, TN_ROLE_VJP, operands, TN_COUNT_OF(operands)), 0);
+        if (tn_role_wants(node, HIDDEN)) {
+            so_far->hidden_gradients[index] = hidden_gradient(node, gradient);
+        }
+        if (tn_role_wants(node, WEIGHT)) {
+            tn_dtype total = tn_chunks_accumulate_wide(chunks, dtype) ? TN_F32 : dtype;
+            so_far->weight_gradient =
+                tn_add_tangents(contract(gradient, 0, rows, 0, total), so_far->weight_gradient);
+        }
+        if (wants_optional(node, BIAS)) {
+            so_far->bias_gradient = tn_add_tangents(tn_sum(tn_widen(gradient), TN_AXES(0), false),
+                                                    so_far->bias_gradient);
+        }
+    }
+    so_far->sum = tn_add_tangents(so_far->sum, loss->results);
+}
+
+static void store_gradients(const tn_node *node, const totals *all, tn_chunks chunks,
+                            tn_value *out_residuals) {
+    tn_type hidden = node->operands[HIDDEN]->type;
+    if (tn_role_wants(node, HIDDEN)) {
+        tn_value rows = tn_concatenate(all->hidden_gradients, (size_t)chunks.count, 0);
+        *out_residuals++ = tn_reshape(rows, hidden.shape, (size_t)hidden.rank);
+    }
+    if (tn_role_wants(node, WEIGHT)) {
+        *out_residuals++ = tn_convert(all->weight_gradient, hidden.dtype);
+    }
+    if (wants_optional(node, BIAS)) {
+        *out_residuals++ = tn_convert(all->bias_gradient, optional(node, BIAS)->type.dtype);
+    }
+    if (wants_optional(node, SCALE)) {
+        *out_residuals = tn_zeros_like(optional(node, SCALE));
+    }
+}
+
+static void decompose_lm_loss(const tn_node *node, tn_value *out_results) {
+    tn_graph *graph = tn_node_graph(node);
+    int64_t stored = node->operands[WEIGHT]->type.shape[0];
+    tn_value hidden = tn_token_rows(node->operands[HIDDEN]);
+    tn_targets targets = node_targets(node);
+    tn_value indices = tn_targets_indices(targets, stored);
+    tn_chunks chunks = tn_plan_chunks(graph, tn_value_extent(hidden, 0), stored, hidden->type.dtype,
+                                      tn_node_int(node, "chunk"));
+    totals all = {.hidden_gradients = TN_GRAPH_NEW(graph, tn_value, (size_t)chunks.count)};
+    for (int64_t i = 0; i < chunks.count && !tn_graph_failed(graph); i++) {
+        /* A NaN in an ignored row would otherwise reach the weight gradient. */
+        tn_value counted = tn_unsqueeze(tn_chunk_of(targets.counted, chunks, i), 1);
+        tn_value rows = tn_mask(counted, tn_chunk_of(hidden, chunks, i));
+        add_chunk(node, rows, tn_chunk_of(indices, chunks, i), chunks, i, &all);
+    }
+    if (tn_graph_failed(graph)) {
+        return;
+    }
+    out_results[0] = all.sum;
+    out_results[1] = tn_targets_count(targets);
+    if (node->role == TN_ROLE_FORWARD) {
+        store_gradients(node, &all, chunks, out_results + 2);
+    }
+}
+
+/* ---- The VJP ---- */
+
+static bool is_one(tn_value value) {
+    const void *element = tn_value_splat(value);
+    return element && tn_element_real(value->type.dtype, element, 0) == 1;
+}
+
+static tn_value without_unit_factor(tn_value value) {
+    const tn_node *node = value->node;
+    if (node->def->number != TN_OP_MULTIPLY) {
+        return value;
+    }
+    if (is_one(node->operands[0])) {
+        return node->operands[1];
+    }
+    return is_one(node->operands[1]) ? node->operands[0] : value;
+}
+
+/* Whether two scalars are evidently computed in the same way, looking `depth` ops back. */
+static bool same_scalar(tn_value a, tn_value b, int depth) {
+    a = without_unit_factor(a);
+    b = without_unit_factor(b);
+    if (a == b || (is_one(a) && is_one(b))) {
+        return true;
+    }
+    const tn_node *node = a->node;
+    tn_op op = node->def->number;
+    if (depth == 0 || node->def != b->node->def || a->type.dtype != b->type.dtype ||
+        (op != TN_OP_DIVIDE && op != TN_OP_CONVERT && op != TN_OP_MAXIMUM)) {
+        return false;
+    }
+    for (uint32_t i = 0; i < node->operand_count; i++) {
+        if (!same_scalar(node->operands[i], b->node->operands[i], depth - 1)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* tn_lm_loss chooses the scale that the gradient of a mean will bring, so usually the residuals are
+ * the answer and nothing passes over the weight gradient again. */
+static void lm_loss_vjp(const tn_node *node, tn_value *out_results) {
+    tn_value scale = optional(node, SCALE);
+    tn_value factor = tn_role_seed(node);
+    bool settled = scale ? same_scalar(factor, scale, 3) : is_one(factor);
+    if (scale && !settled) {
+        factor = tn_div(factor, scale);
+    }
+    for (uint32_t i = 0; i < node->result_count; i++) {
+        tn_value residual = tn_role_saved(node, 2 + i);
+        out_results[i] = settled
+                             ? residual
+                             : tn_convert(tn_mul(tn_widen(residual), factor), residual->type.dtype);
+    }
+}
+
+/* ---- The definition ---- */
+
+static double lm_loss_flops(const tn_node *node) {
+    double stored = (double)node->operands[WEIGHT]->type.shape[0];
+    return stored * (2.0 * (double)tn_type_count(node->operands[HIDDEN]->type) +
+                     5.0 * (double)tn_type_count(node->operands[LABELS]->type));
+}
+
+static tn_node *emit_lm_loss(const tn_value *operands, tn_loss_rule rule, bool shift,
+                             int64_t chunk) {
+    return tn_emit_optional(
+        TN_OP_LM_LOSS, REQUIRED, operands, REQUIRED + OPTIONAL_COUNT,
+        TN_ATTRS(TN_LOSS_ATTRS(rule), TN_INT("shift", shift), TN_INT("chunk", chunk)));
+}
+
+static tn_node *sample_lm_loss(tn_sampler *sampler, const tn_op_def *def) {
+    (void)def;
+    bool packed = tn_sample_flag(sampler);
+    int64_t shape[3] = {packed ? 1 : sampler->integer(sampler, 1, 3)};
+    shape[1] = sampler->extent(sampler, 0);
+    shape[2] = sampler->extent(sampler, 1);
+    int64_t table[2] = {sampler->extent(sampler, 1), shape[2]};
+    tn_type hidden = {sampler->dtype, packed ? 2 : 3, packed ? shape + 1 : shape};
+
+    tn_loss_rule rule;
+    tn_value operands[REQUIRED + OPTIONAL_COUNT] = {0};
+    operands[HIDDEN] = tn_sample_within(sampler, hidden, 2);
+    operands[WEIGHT] = tn_sample_within(sampler, (tn_type){sampler->dtype, 2, table}, 1);
+    operands[LABELS] = tn_sample_labels(sampler, tn_row_type(hidden, TN_I32), table[0], &rule);
+    if (packed) {
+        operands[REQUIRED + BOUNDARIES] =
+            tn_sample_boundaries(sampler, TN_I32, sampler->integer(sampler, 1, 4), shape[1]);
+    }
+    operands[REQUIRED + BIAS] = tn_sample_coefficients(sampler, table[0]);
+    if (tn_sample_flag(sampler)) {
+        tn_type scalar = {.dtype = tn_dtype_wide(sampler->dtype)};
+        operands[REQUIRED + SCALE] = sampler->operand(sampler, scalar, (tn_domain){0.25, 4, true});
+    }
+    int64_t chunks = sampler->integer(sampler, 0, 6);
+    int64_t chunk = chunks == 0 ? 0 : divide_up(shape[0] * shape[1], chunks);
+    return emit_lm_loss(operands, rule, tn_sample_flag(sampler), chunk);
+}
+
+static const tn_op_def defs[] = {
+    {
+        .number = TN_OP_LM_LOSS,
+        .name = "tenon.lm_loss",
+        .summary = "The cross-entropy of hidden x weight^T over padded or packed tokens, a chunk "
+                   "of tokens at a time.",
+        .flags = TN_OP_COMPOSITE,
+        .min_operands = REQUIRED,
+        .max_operands = REQUIRED + OPTIONAL_COUNT,
+        .dtypes = TN_FLOATS,
+        .attrs = TN_ATTR_DEFS(TN_LOSS_ATTR_DEFS, {"shift", TN_ATTR_INT, false},
+                              {"chunk", TN_ATTR_INT, true}, {"optional", TN_ATTR_INT, true}),
+        .accuracy = {.kind = TN_AS_COMPOSITE},
+        .infer = infer_lm_loss,
+        .decompose = decompose_lm_loss,
+        .roles = &(const tn_roles){.residuals = lm_loss_residuals,
+                                   .forward = decompose_lm_loss,
+                                   .vjp = lm_loss_vjp},
+        .guard = guard_lm_loss,
+        .flops = lm_loss_flops,
+        .sample = sample_lm_loss,
+    },
+};
+
+const tn_op_family tn_lm_loss_ops = {"Language-model loss", defs, TN_COUNT_OF(defs)};
+
+/* ---- The public call ---- */
+
+/* What the gradient of the mean will multiply the sum's by. An f16 gradient with no loss scale is
+ * left unscaled, since it would underflow. */
+static tn_value expected_factor(tn_dtype dtype, tn_value count, tn_value loss_scale) {
+    if (dtype == TN_F16 && !loss_scale) {
+        return NULL;
+    }
+    tn_dtype wide = tn_dtype_wide(dtype);
+    tn_value factor =
+        loss_scale ? tn_convert(loss_scale, wide) : tn_scalar(tn_value_graph(count), wide, 1);
+    return tn_loss_mean((tn_loss){factor, count});
+}
+
+tn_loss tn_lm_loss(tn_value hidden, tn_value weight, tn_value labels,
+                   const tn_loss_options *options) {
+    tn_value poison;
+    if (!tn_values_usable("tenon.lm_loss", TN_VALUES(hidden, weight, labels), &poison)) {
+        return (tn_loss){poison, poison};
+    }
+    tn_loss_options own;
+    tn_options_copy(&own, sizeof own, options);
+    tn_dtype dtype = hidden->type.dtype;
+    bool shift = own.shift != TN_OFF;
+    int64_t stored = weight->type.rank > 0 ? weight->type.shape[0] : 0;
+    tn_loss_rule rule = tn_loss_rule_from(&own, stored);
+    tn_value operands[REQUIRED + OPTIONAL_COUNT] = {hidden, tn_round_parameter(weight, dtype),
+                                                    labels, own.boundaries, own.bias};
+    /* With bad operands there is no count, and the op gives the reason. */
+    tn_value count = NULL;
+    if (!tn_lm_problem(hidden, labels, own.boundaries) &&
+        !tn_loss_rule_problem(rule, stored, labels->type.dtype)) {
+        count = tn_targets_count(tn_lm_targets(labels, own.boundaries, shift, rule.ignore_index));
+        operands[REQUIRED + SCALE] = expected_factor(dtype, count, own.loss_scale);
+    }
+    tn_node *node = emit_lm_loss(operands, rule, shift, own.chunk);
+    tn_value sum = tn_result(tn_value_graph(hidden), node, 0);
+    return (tn_loss){sum, node ? count : sum};
+}
