@@ -25,6 +25,7 @@ BACKEND_LDFLAGS = -module -avoid-version -shared -Wl,--no-undefined
 
 include core/local.mk
 include backends/local.mk
+include cli/local.mk
 include tests/local.mk
 
 # The loader looks in tenon-backends beside the library or the command, here as when installed.

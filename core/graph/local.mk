@@ -7,4 +7,5 @@ libcore_la_SOURCES += \
 	core/graph/leaves.c \
 	core/graph/node.c \
 	core/graph/op.h \
-	core/graph/sampler.c core/graph/sampler.h
+	core/graph/sampler.c core/graph/sampler.h \
+	core/graph/store_variable.c
