@@ -24,6 +24,7 @@ backenddir = $(libdir)/tenon-backends
 BACKEND_LDFLAGS = -module -avoid-version -shared -Wl,--no-undefined
 
 include core/local.mk
+include mpi/local.mk
 include backends/local.mk
 include cli/local.mk
 include tests/local.mk

@@ -1,2 +1,5 @@
-pkginclude_HEADERS += include/tenon/collective.h include/tenon/loss.h include/tenon/nn.h include/tenon/optim.h \
-	include/tenon/random.h
+pkginclude_HEADERS += include/tenon/batch.h include/tenon/collective.h include/tenon/head.h \
+	include/tenon/loss.h include/tenon/nn.h include/tenon/optim.h include/tenon/random.h
+libcore_la_SOURCES += \
+	core/nn/batch.h core/nn/batch_loss.c core/nn/collate.c \
+	core/nn/head.c core/nn/layout.h

@@ -127,12 +127,12 @@ static tn_value global_norm(const step *plan) {
         tn_value gradient = plan->parameters[i].gradient;
         tn_value squares = tn_sum(tn_mul(gradient, gradient), TN_ALL_AXES, false);
         tn_value *total = plan->parameters[i].rule.sharded ? &sharded : &replicated;
-        *total = tn_add_tangents(*total, tn_convert(squares, plan->dtype));
+        *total = tn_tangent_add(*total, tn_convert(squares, plan->dtype));
     }
     if (sharded) {
         sharded = tn_all_reduce(sharded, TN_COMBINE_SUM, plan->optimizer->options.shard_ranks);
     }
-    return tn_sqrt(tn_add_tangents(replicated, sharded));
+    return tn_sqrt(tn_tangent_add(replicated, sharded));
 }
 
 /* ---- The update ---- */

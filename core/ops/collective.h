@@ -15,7 +15,7 @@ enum {
 
     /* These two are gone once decomposed. */
     TN_OP_USE_REPLICATED,
-    TN_OP_SHARD_TERMS,
+    TN_OP_MAP_CHUNKS,
 };
 
 static inline bool tn_op_is_collective(tn_op op) {

@@ -263,14 +263,14 @@ static void add_chunk(const tn_node *node, tn_value rows, tn_value indices, tn_c
         if (tn_role_wants(node, WEIGHT)) {
             tn_dtype total = tn_chunks_accumulate_wide(chunks, dtype) ? TN_F32 : dtype;
             so_far->weight_gradient =
-                tn_add_tangents(contract(gradient, 0, rows, 0, total), so_far->weight_gradient);
+                tn_tangent_add(contract(gradient, 0, rows, 0, total), so_far->weight_gradient);
         }
         if (wants_optional(node, BIAS)) {
-            so_far->bias_gradient = tn_add_tangents(tn_sum(tn_widen(gradient), TN_AXES(0), false),
-                                                    so_far->bias_gradient);
+            so_far->bias_gradient = tn_tangent_add(tn_sum(tn_widen(gradient), TN_AXES(0), false),
+                                                   so_far->bias_gradient);
         }
     }
-    so_far->sum = tn_add_tangents(so_far->sum, loss->results);
+    so_far->sum = tn_tangent_add(so_far->sum, loss->results);
 }
 
 static void store_gradients(const tn_node *node, const totals *all, tn_chunks chunks,

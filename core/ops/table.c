@@ -24,6 +24,15 @@ const tn_op_family *const tn_op_families[] = {
     &tn_custom_derivative_ops,
     &tn_extent_ops,
     &tn_flow_ops,
+    &tn_activation_ops,
+    &tn_norm_ops,
+    &tn_rotary_ops,
+    &tn_attention_ops,
+    &tn_random_ops,
+    &tn_cross_entropy_ops,
+    &tn_lm_loss_ops,
+    &tn_chunked_ops,
+    &tn_collective_ops,
     NULL,
 };
 // clang-format on

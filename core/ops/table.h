@@ -21,6 +21,15 @@ extern const tn_op_family tn_slice_ops;
 extern const tn_op_family tn_reduce_ops;
 extern const tn_op_family tn_dot_ops;
 extern const tn_op_family tn_product_ops;
+extern const tn_op_family tn_activation_ops;
+extern const tn_op_family tn_norm_ops;
+extern const tn_op_family tn_rotary_ops;
+extern const tn_op_family tn_attention_ops;
+extern const tn_op_family tn_random_ops;
+extern const tn_op_family tn_cross_entropy_ops;
+extern const tn_op_family tn_lm_loss_ops;
+extern const tn_op_family tn_chunked_ops;
+extern const tn_op_family tn_collective_ops;
 
 /* Ends with NULL. */
 extern const tn_op_family *const tn_op_families[];

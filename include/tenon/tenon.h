@@ -4,6 +4,7 @@
 
 #include <tenon/autodiff.h>
 #include <tenon/base.h>
+#include <tenon/batch.h>
 #include <tenon/collective.h>
 #include <tenon/communicator.h>
 #include <tenon/control.h>
@@ -11,6 +12,7 @@
 #include <tenon/device.h>
 #include <tenon/flow.h>
 #include <tenon/graph.h>
+#include <tenon/head.h>
 #include <tenon/indexing.h>
 #include <tenon/io.h>
 #include <tenon/loss.h>
