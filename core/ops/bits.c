@@ -162,12 +162,6 @@ static void decompose_reduce_precision(const tn_node *node, tn_value *out_result
     out_results[0] = tn_bitcast(tn_where(tn_is_nan(x), original, bits), x->type.dtype);
 }
 
-static void transpose_reduce_precision(const tn_node *node, const bool *linear,
-                                       const tn_value *cotangents, tn_value *out_cotangents) {
-    (void)linear;
-    out_cotangents[0] = tn_result(tn_node_graph(node), tn_emit_like(node, cotangents), 0);
-}
-
 static tn_node *sample_reduce_precision(tn_sampler *sampler, const tn_op_def *def) {
     tn_value x = tn_sample_operand(sampler, tn_sample_type(sampler, 0, 3, 0));
     int64_t exponent_bits = sampler->integer(sampler, 1, 12);
@@ -263,7 +257,7 @@ static const tn_op_def defs[] = {
                               {"mantissa_bits", TN_ATTR_INT, false}),
         .infer = infer_reduce_precision,
         .linearize = tn_linearize_linear,
-        .transpose = transpose_reduce_precision,
+        .transpose = tn_transpose_self,
         .decompose = decompose_reduce_precision,
         .sample = sample_reduce_precision,
     },

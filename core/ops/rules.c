@@ -189,6 +189,12 @@ bool tn_rule_dtype(const tn_node *node, uint64_t dtypes, tn_dtype *out_dtype) {
            tn_rule_fail(node, "the result cannot be %s", tn_dtype_name(*out_dtype));
 }
 
+void tn_transpose_self(const tn_node *node, const bool *linear, const tn_value *cotangents,
+                       tn_value *out_cotangents) {
+    (void)linear;
+    out_cotangents[0] = tn_result(tn_node_graph(node), tn_emit_like(node, cotangents), 0);
+}
+
 double tn_no_flops(const tn_node *node) {
     (void)node;
     return 0;

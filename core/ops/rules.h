@@ -75,6 +75,9 @@ bool tn_rule_scalar_body(const tn_node *node, const tn_block *body, const tn_val
                          size_t parameter_count, size_t repeats, const tn_value *results,
                          size_t result_count);
 
+/* The transpose rule of an op of one operand that is its own transpose. */
+void tn_transpose_self(const tn_node *node, const bool *linear, const tn_value *cotangents,
+                       tn_value *out_cotangents);
 /* The flops of an op that only moves data. */
 double tn_no_flops(const tn_node *node);
 /* The most elements that a type can have. */

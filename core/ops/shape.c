@@ -15,55 +15,12 @@ static bool rule_shape(const tn_node *node, tn_dtype dtype, tn_type *out_type) {
 }
 
 static bool infer_same(tn_node *node) {
-    for (size_t i = 0; i < node->operand_count; i++) {
-        if (!tn_rule_result(node, node->operands[i]->type)) {
-            return false;
-        }
-    }
-    return true;
+    return tn_rule_result(node, node->operands[0]->type);
 }
 
-/* For an op of one operand that is its own transpose. */
-static void transpose_self(const tn_node *node, const bool *linear, const tn_value *cotangents,
-                           tn_value *out_cotangents) {
-    (void)linear;
-    out_cotangents[0] = tn_result(tn_node_graph(node), tn_emit_like(node, cotangents), 0);
-}
-
-static tn_node *sample_identity(tn_sampler *sampler, const tn_op_def *def) {
-    tn_value operands[3];
-    int64_t count = def->max_operands == TN_VARIADIC ? sampler->integer(sampler, 1, 3) : 1;
-    for (int64_t i = 0; i < count; i++) {
-        operands[i] = tn_sample_operand(sampler, tn_sample_type(sampler, 0, count == 1 ? 5 : 2, 0));
-    }
-    return tn_emit_node(sampler->graph, def->number, operands, (size_t)count, TN_NONE);
-}
-
-/* ---- Barrier ---- */
-
-/* One barrier around the values that are not NULL, and that `wanted` marks unless it is NULL. */
-static void fence_present(const tn_node *node, const bool *wanted, const tn_value *values,
-                          tn_value *out_values) {
-    tn_graph *graph = tn_node_graph(node);
-    tn_value *present = TN_GRAPH_NEW(graph, tn_value, node->operand_count);
-    size_t count = 0;
-    for (size_t i = 0; present && i < node->operand_count; i++) {
-        if (values[i] && (!wanted || wanted[i])) {
-            present[count++] = values[i];
-        }
-    }
-    const tn_node *fence = tn_emit_node(graph, TN_OP_BARRIER, present, count, TN_NONE);
-    count = 0;
-    for (size_t i = 0; i < node->operand_count; i++) {
-        if (values[i] && (!wanted || wanted[i])) {
-            out_values[i] = tn_result(graph, fence, count++);
-        }
-    }
-}
-
-static void linearize_barrier(const tn_node *node, const tn_value *tangents,
-                              tn_value *out_tangents) {
-    fence_present(node, NULL, tangents, out_tangents);
+static tn_node *sample_copy(tn_sampler *sampler, const tn_op_def *def) {
+    tn_value x = tn_sample_operand(sampler, tn_sample_type(sampler, 0, 5, 0));
+    return tn_emit_node(sampler->graph, def->number, &x, 1, TN_NONE);
 }
 
 /* ---- Iota ---- */
@@ -252,8 +209,8 @@ static const tn_op_def defs[] = {
         .summary = "The same elements; a plugin sees any strides on both sides.",
         MOVES_DATA,
         .infer = infer_same,
-        .transpose = transpose_self,
-        .sample = sample_identity,
+        .transpose = tn_transpose_self,
+        .sample = sample_copy,
     },
     {
         .number = TN_OP_IOTA,
@@ -306,20 +263,8 @@ static const tn_op_def defs[] = {
         MOVES_DATA,
         .attrs = TN_ATTR_DEFS({"dimensions", TN_ATTR_INTS, false}),
         .infer = infer_reverse,
-        .transpose = transpose_self,
+        .transpose = tn_transpose_self,
         .sample = sample_reverse,
-    },
-    {
-        .number = TN_OP_BARRIER,
-        .name = "stablehlo.optimization_barrier",
-        .summary = "Its operands, across which nothing is merged, fused or moved.",
-        .flags = TN_OP_DISTINCT,
-        .max_operands = TN_VARIADIC,
-        .infer = infer_same,
-        .linearize = linearize_barrier,
-        .transpose = fence_present,
-        .flops = tn_no_flops,
-        .sample = sample_identity,
     },
 };
 
