@@ -33,6 +33,7 @@ extern const tn_kernel cpu_fusion_kernel;
 extern const tn_kernel cpu_product_kernel;
 extern const tn_kernel cpu_gather_kernel;
 extern const tn_kernel cpu_scatter_kernel;
+extern const tn_kernel cpu_attention_kernels[3];
 
 /* Examined once per process. */
 const cpu_processor *cpu_examine_processor(void);

@@ -9,6 +9,11 @@ tenon_cpu_la_CFLAGS = $(CPU_CFLAGS)
 tenon_cpu_la_LDFLAGS = $(BACKEND_LDFLAGS) $(OPENMP_CFLAGS)
 tenon_cpu_la_LIBADD = libcpu-portable.la
 tenon_cpu_la_SOURCES = \
+	backends/cpu/tuned/attention/attention.h \
+	backends/cpu/tuned/attention/backward.c \
+	backends/cpu/tuned/attention/forward.c \
+	backends/cpu/tuned/attention/kernel.c \
+	backends/cpu/tuned/attention/scores.c \
 	backends/cpu/tuned/device.h \
 	backends/cpu/tuned/fusion/kernel.c \
 	backends/cpu/tuned/fusion/lower.c \
@@ -29,6 +34,7 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/product/onednn.c \
 	backends/cpu/tuned/product/onednn.h \
 	backends/cpu/tuned/product/plain.c \
+	backends/cpu/tuned/product/thin.c \
 	backends/cpu/tuned/rows.c \
 	backends/cpu/tuned/scalar.h \
 	backends/cpu/tuned/threads.c
@@ -37,10 +43,12 @@ tenon_cpu_la_SOURCES = \
 CPU_VECTOR_FILES = \
 	backends/cpu/tuned/vector/arithmetic.c \
 	backends/cpu/tuned/vector/conversions.c \
+	backends/cpu/tuned/vector/exponential.h \
 	backends/cpu/tuned/vector/functions.c \
 	backends/cpu/tuned/vector/isa.h \
 	backends/cpu/tuned/vector/products.c \
 	backends/cpu/tuned/vector/reducers.c \
+	backends/cpu/tuned/vector/softmax.c \
 	backends/cpu/tuned/vector/table.c \
 	backends/cpu/tuned/vector/transfers.c
 

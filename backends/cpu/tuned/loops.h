@@ -91,6 +91,12 @@ typedef struct cpu_panel {
     int64_t c_stride;
 } cpu_panel;
 
+enum { CPU_THIN_LINES = 4 };
+
+/* sums [columns] += a [depth] x b [depth, columns]. */
+typedef void cpu_thin_loop(float *sums, const float *a, const cpu_matrix *b, int64_t depth,
+                           int64_t columns);
+
 typedef struct cpu_loops {
     const char *name;
     cpu_map_loop *map[CPU_OP_COUNT][CPU_TYPE_COUNT]; /* by the machine type of the last operand */
@@ -103,6 +109,16 @@ typedef struct cpu_loops {
     cpu_store_loop *store_float[CPU_TYPE_COUNT];
     int64_t panel_columns;
     void (*multiply_panel)(const cpu_panel *panel);
+    /* By b's type, for at most CPU_THIN_LINES of its contiguous columns, or of its rows. */
+    cpu_thin_loop *add_dots[CPU_TYPE_COUNT];
+    cpu_thin_loop *add_rows[CPU_TYPE_COUNT];
+    /* On one row of attention's scores. The first scales them, hides those outside `first` to `end`
+     * and gives the largest. The second makes them exp(score - shift) and gives their sum. The
+     * third turns the gradients of the weights into those of the unscaled scores. */
+    float (*scale_scores)(float *scores, int64_t blocks, float scale, int32_t first, int32_t end);
+    float (*weigh_scores)(float *scores, int64_t blocks, float shift);
+    void (*differentiate_scores)(float *gradients, const float *weights, int64_t blocks, float mean,
+                                 float scale);
 } cpu_loops;
 
 void cpu_fill_loops_portable(cpu_loops *loops);

@@ -4,12 +4,13 @@
 
 #include <stdlib.h>
 
-enum { MULTIPLIES_PER_CYCLE = 16, SMALLEST_SIDE = 48 };
+enum { MULTIPLIES_PER_CYCLE = 16, SMALLEST_SIDE = 48, MOST_SHORT_ROWS = 576 };
 
 /* Below this many multiplications, calling oneDNN costs more than it gains. */
 #define ONEDNN_WORK 16e6
 
 typedef struct product_plan {
+    bool thin;
     bool transposed; /* computed as b' x a', because the columns of c are contiguous */
     int32_t threads;
     int64_t block_rows;
@@ -98,6 +99,13 @@ static void cut_into_blocks(const tn_backend_device *device, product_plan *plan,
     plan->column_blocks = cpu_divide_up(product->columns, plan->block_columns);
 }
 
+/* With few rows much of the time goes into copying b, which the plugin's own code hides behind the
+ * multiplications and oneDNN does not. The portable loops are too slow to gain by it. */
+static bool is_short(const tn_backend_device *device, const cpu_product *product) {
+    return product->a.dtype == TN_F32 && product->rows <= MOST_SHORT_ROWS &&
+           device->loops.panel_columns >= CPU_LANES;
+}
+
 static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepared *out_prepared) {
     const tn_code code = cpu_reserve_workspace(device, CPU_MULTIPLY_WORKSPACE);
     if (code != TN_OK) {
@@ -116,7 +124,9 @@ static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepar
     plan->threads = cpu_threads_for(device, (double)result->shape[0] *
                                                 (work / MULTIPLIES_PER_CYCLE + reads / 4));
     cut_into_blocks(device, plan, &product, result->shape[0]);
-    if (!device->deterministic && work >= ONEDNN_WORK && product.rows > CPU_PANEL_ROWS) {
+    plan->thin = sums_in_f32(product.c.dtype) && cpu_product_is_thin(&product);
+    if (!device->deterministic && !plan->thin && work >= ONEDNN_WORK &&
+        !is_short(device, &product)) {
         plan->onednn = cpu_onednn_prepare(device, &product, call->operand_count > 2,
                                           &out_prepared->scratch_bytes);
     }
@@ -135,7 +145,9 @@ static void multiply_blocks(const void *context, char *workspace, int64_t begin,
         const cpu_product whole = product_of(job->call, batch, plan->transposed);
         const cpu_product block =
             cpu_product_block(&whole, row, column, plan->block_rows, plan->block_columns);
-        if (sums_in_f32(block.c.dtype)) {
+        if (plan->thin) {
+            cpu_multiply_thin(job->loops, workspace, &block);
+        } else if (sums_in_f32(block.c.dtype)) {
             cpu_multiply(job->loops, workspace, &block);
         } else {
             cpu_multiply_plainly(workspace, &block);

@@ -21,6 +21,9 @@ enum { CPU_MULTIPLY_WORKSPACE = 3 << 19 };
 /* For f32, f16 and bf16 in any mixture, with f32 sums. An element's value depends neither on its
  * place nor on the numbers of rows and columns, so a product may be cut up in any way. */
 void cpu_multiply(const cpu_loops *loops, char *workspace, const cpu_product *product);
+/* The same, faster, for a few rows and a matrix b with contiguous rows or columns. */
+void cpu_multiply_thin(const cpu_loops *loops, char *workspace, const cpu_product *product);
+bool cpu_product_is_thin(const cpu_product *product);
 /* The same for f64, integers and bool, all matrices being of one type. */
 void cpu_multiply_plainly(char *workspace, const cpu_product *product);
 

@@ -1,5 +1,6 @@
-/* Functions of floats: SLEEF's 1-ULP tier where that covers the whole range, else the C library. */
-#include "backends/cpu/tuned/vector/isa.h"
+/* Functions of floats: SLEEF's 1-ULP tier where that covers the whole range, else the C library.
+ * The busiest ones in f32 are the plugin's own. */
+#include "backends/cpu/tuned/vector/exponential.h"
 
 #include <sleef.h>
 
@@ -58,20 +59,6 @@ static double log_gamma(double x) {
     }                                                                                              \
     BLOCK_LOOP(log1p_##type, type, type, type, log1p_block_##type(results, as);)
 
-/* The exponential is taken on the side where it cannot overflow. */
-#define LOGISTIC(type, suffix)                                                                     \
-    CPU_INLINE void logistic_block_##type(type *results, const type *values) {                     \
-        type small[CPU_LANES];                                                                     \
-        EACH_LANE(lane) {                                                                          \
-            small[lane] = -fabs##suffix(values[lane]);                                             \
-        }                                                                                          \
-        APPLY(type, small, exp, u10, AT(type, small))                                              \
-        EACH_LANE(lane) {                                                                          \
-            results[lane] = (values[lane] >= 0 ? 1 : small[lane]) / (1 + small[lane]);             \
-        }                                                                                          \
-    }                                                                                              \
-    BLOCK_LOOP(logistic_##type, type, type, type, logistic_block_##type(results, as);)
-
 #define FUNCTION_LOOPS(type, suffix)                                                               \
     UNARY(floor_##type, type, type, floor##suffix(a))                                              \
     UNARY(ceil_##type, type, type, ceil##suffix(a))                                                \
@@ -81,33 +68,63 @@ static double log_gamma(double x) {
     UNARY(rsqrt_##type, type, type, 1 / sqrt##suffix(a))                                           \
     BINARY(remainder_##type, type, type, fmod##suffix(a, b))                                       \
     UNARY(lgamma_##type, type, type, log_gamma(a))                                                 \
-    UNARY(erfc_##type, type, type, erfc((double)a))                                                \
     UNARY(sinh_##type, type, type, sinh((double)a))                                                \
     UNARY(cosh_##type, type, type, cosh((double)a))                                                \
     UNARY(asinh_##type, type, type, asinh((double)a))                                              \
     UNARY(acosh_##type, type, type, acosh((double)a))                                              \
     SLEEF_UNARY(type, cbrt, u10)                                                                   \
-    SLEEF_UNARY(type, exp, u10)                                                                    \
     SLEEF_UNARY(type, expm1, u10)                                                                  \
     SLEEF_UNARY(type, log, u10)                                                                    \
     SLEEF_UNARY(type, sin, u10)                                                                    \
     SLEEF_UNARY(type, cos, u10)                                                                    \
     SLEEF_UNARY(type, tan, u10)                                                                    \
-    SLEEF_UNARY(type, tanh, u10)                                                                   \
-    SLEEF_UNARY(type, erf, u10)                                                                    \
     SLEEF_UNARY(type, acos, u10)                                                                   \
     SLEEF_UNARY(type, asin, u10)                                                                   \
     SLEEF_UNARY(type, atan, u10)                                                                   \
     SLEEF_UNARY(type, atanh, u10)                                                                  \
     SLEEF_BINARY(type, pow)                                                                        \
     SLEEF_BINARY(type, atan2)                                                                      \
-    LOG1P(type)                                                                                    \
-    LOGISTIC(type, suffix)
+    LOG1P(type)
 
 FUNCTION_LOOPS(f32, f)
 FUNCTION_LOOPS(f64, )
 
-void ISA(cpu_fill_functions)(cpu_loops *loops) {
+CPU_INLINE void exp_block(f32 *results, const f32 *values) {
+    if (is_moderate(values)) {
+        EACH_LANE(lane) {
+            results[lane] = exp_normal(values[lane]);
+        }
+    } else {
+        EACH_LANE(lane) {
+            results[lane] = exp_any(values[lane]);
+        }
+    }
+}
+
+/* The exponential is taken on the side where it cannot overflow. */
+#define LOGISTIC(type, absolute, exponentiate)                                                     \
+    CPU_INLINE void logistic_block_##type(type *results, const type *values) {                     \
+        type small[CPU_LANES];                                                                     \
+        EACH_LANE(lane) {                                                                          \
+            small[lane] = -absolute(values[lane]);                                                 \
+        }                                                                                          \
+        exponentiate(small, small);                                                                \
+        EACH_LANE(lane) {                                                                          \
+            results[lane] = (values[lane] >= 0 ? 1 : small[lane]) / (1 + small[lane]);             \
+        }                                                                                          \
+    }                                                                                              \
+    BLOCK_LOOP(logistic_##type, type, type, type, logistic_block_##type(results, as);)
+
+CPU_INLINE void exp_block_wide(f64 *results,
+                               const f64 *values){APPLY(f64, results, exp, u10, AT(f64, values))}
+
+BLOCK_LOOP(exp_f32, f32, f32, f32, exp_block(results, as);) UNARY(tanh_f32, f32, f32, tanh_any(a))
+    UNARY(erf_f32, f32, f32, erf_any(a)) UNARY(erfc_f32, f32, f32, erfc_any(a))
+        LOGISTIC(f32, fabsf, exp_block) SLEEF_UNARY(f64, exp, u10) SLEEF_UNARY(f64, tanh, u10)
+            SLEEF_UNARY(f64, erf, u10) UNARY(erfc_f64, f64, f64, erfc(a))
+                LOGISTIC(f64, fabs, exp_block_wide)
+
+                    void ISA(cpu_fill_functions)(cpu_loops *loops) {
     static const struct {
         tn_op op;
         cpu_map_loop *narrow;

@@ -39,13 +39,38 @@ CPU_INLINE f32_vector vector_splat(f32 value) {
 }
 
 CPU_INLINE f32_vector vector_multiply_add(f32_vector a, f32_vector b, f32_vector c) {
-#if defined(CPU_BUILD_AVX512)
-    return _mm512_fmadd_ps(a, b, c);
-#elif defined(CPU_BUILD_AVX2)
-    return _mm256_fmadd_ps(a, b, c);
+#if VECTOR_BYTES >= 32
+    /* Given the choice of the instruction's three forms, GCC moves and spills the sums. */
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
 #else
     return a * b + c;
 #endif
+}
+
+CPU_INLINE f32 multiply_add(f32 a, f32 b, f32 c) {
+#if VECTOR_BYTES >= 32
+    return fmaf(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+CPU_INLINE f64 multiply_add_wide(f64 a, f64 b, f64 c) {
+#if VECTOR_BYTES >= 32
+    return fma(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+CPU_INLINE f32 sum_of_lanes(const f32 *lanes) {
+    f32 quarters[4];
+#pragma omp simd
+    for (int i = 0; i < 4; i++) {
+        quarters[i] = (lanes[i] + lanes[i + 4]) + (lanes[i + 8] + lanes[i + 12]);
+    }
+    return (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]);
 }
 
 #define EACH_LANE(lane) _Pragma("omp simd") for (int lane = 0; lane < CPU_LANES; lane++)
@@ -115,5 +140,6 @@ void ISA(cpu_fill_functions)(cpu_loops *loops);
 void ISA(cpu_fill_reducers)(cpu_loops *loops);
 void ISA(cpu_fill_transfers)(cpu_loops *loops);
 void ISA(cpu_fill_products)(cpu_loops *loops);
+void ISA(cpu_fill_softmax)(cpu_loops *loops);
 
 #endif

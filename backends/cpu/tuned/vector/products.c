@@ -14,7 +14,7 @@ CPU_INLINE void multiply_rows(const cpu_panel *panel, const int rows) {
     }
     const f32 *a = panel->a;
     const f32 *b = panel->b;
-    for (int64_t left = panel->depth; left > 0; left--) {
+    _Pragma("GCC unroll 4") for (int64_t left = panel->depth; left > 0; left--) {
         UNROLLED for (int row = 0; row < rows; row++) {
             const f32_vector factor = vector_splat(a[row * panel->a_row_stride]);
             UNROLLED for (int i = 0; i < PANEL_VECTORS; i++) {
@@ -54,7 +54,76 @@ static void multiply_panel(const cpu_panel *panel) {
     kernels[panel->rows - 1](panel);
 }
 
+/* With few rows in a, each element of b is used about once, so b is read where it lies and in its
+ * own type. Four of its lines are read at a time, which keeps several streams from memory going. */
+#define SAME(value) (value)
+#define THIN_KERNELS(name, stored, widen)                                                          \
+    static void add_dots_##name(f32 *sums, const f32 *a, const cpu_matrix *b, int64_t depth,       \
+                                int64_t columns) {                                                 \
+        const stored *lines[CPU_THIN_LINES];                                                       \
+        f32 partial[CPU_THIN_LINES][CPU_LANES] = {{0}};                                            \
+        UNROLLED for (int i = 0; i < CPU_THIN_LINES; i++) {                                        \
+            lines[i] = (const stored *)b->data + cpu_min(i, columns - 1) * b->column_stride;       \
+        }                                                                                          \
+        int64_t k = 0;                                                                             \
+        for (; k + CPU_LANES <= depth; k += CPU_LANES) {                                           \
+            UNROLLED for (int i = 0; i < CPU_THIN_LINES; i++) {                                    \
+                __builtin_prefetch(lines[i] + k + CPU_THIN_LINES * b->column_stride);              \
+                EACH_LANE(lane) {                                                                  \
+                    partial[i][lane] =                                                             \
+                        multiply_add(a[k + lane], widen(lines[i][k + lane]), partial[i][lane]);    \
+                }                                                                                  \
+            }                                                                                      \
+        }                                                                                          \
+        for (int i = 0; i < columns; i++) {                                                        \
+            f32 sum = sum_of_lanes(partial[i]);                                                    \
+            for (int64_t rest = k; rest < depth; rest++) {                                         \
+                sum = multiply_add(a[rest], widen(lines[i][rest]), sum);                           \
+            }                                                                                      \
+            sums[i] += sum;                                                                        \
+        }                                                                                          \
+    }                                                                                              \
+    CPU_INLINE f32 weigh_##name(const f32 *factors, const stored *const *lines, int64_t column,    \
+                                int count) {                                                       \
+        f32 sum = 0;                                                                               \
+        UNROLLED for (int i = 0; i < count; i++) {                                                 \
+            sum = multiply_add(factors[i], widen(lines[i][column]), sum);                          \
+        }                                                                                          \
+        return sum;                                                                                \
+    }                                                                                              \
+    static void add_rows_##name(f32 *sums, const f32 *a, const cpu_matrix *b, int64_t depth,       \
+                                int64_t columns) {                                                 \
+        const stored *lines[CPU_THIN_LINES];                                                       \
+        f32 factors[CPU_THIN_LINES];                                                               \
+        UNROLLED for (int i = 0; i < CPU_THIN_LINES; i++) {                                        \
+            lines[i] = (const stored *)b->data + cpu_min(i, depth - 1) * b->row_stride;            \
+            factors[i] = a[cpu_min(i, depth - 1)];                                                 \
+        }                                                                                          \
+        int64_t j = 0;                                                                             \
+        for (; depth == CPU_THIN_LINES && j + CPU_LANES <= columns; j += CPU_LANES) {              \
+            UNROLLED for (int i = 0; i < CPU_THIN_LINES; i++) {                                    \
+                __builtin_prefetch(lines[i] + j + CPU_THIN_LINES * b->row_stride);                 \
+            }                                                                                      \
+            EACH_LANE(lane) {                                                                      \
+                sums[j + lane] += weigh_##name(factors, lines, j + lane, CPU_THIN_LINES);          \
+            }                                                                                      \
+        }                                                                                          \
+        for (; j < columns; j++) {                                                                 \
+            sums[j] += weigh_##name(factors, lines, j, (int)cpu_min(depth, CPU_THIN_LINES));       \
+        }                                                                                          \
+    }
+
+THIN_KERNELS(f32, f32, SAME)
+THIN_KERNELS(f16, uint16_t, f16_decode)
+THIN_KERNELS(bf16, uint16_t, bf16_decode)
+
 void ISA(cpu_fill_products)(cpu_loops *loops) {
+    loops->add_dots[TN_F32] = add_dots_f32;
+    loops->add_dots[TN_F16] = add_dots_f16;
+    loops->add_dots[TN_BF16] = add_dots_bf16;
+    loops->add_rows[TN_F32] = add_rows_f32;
+    loops->add_rows[TN_F16] = add_rows_f16;
+    loops->add_rows[TN_BF16] = add_rows_bf16;
     loops->panel_columns = PANEL_VECTORS * VECTOR_FLOATS;
     loops->multiply_panel = multiply_panel;
 }

@@ -8,4 +8,5 @@ void ISA(cpu_fill_loops)(cpu_loops *loops) {
     ISA(cpu_fill_reducers)(loops);
     ISA(cpu_fill_transfers)(loops);
     ISA(cpu_fill_products)(loops);
+    ISA(cpu_fill_softmax)(loops);
 }

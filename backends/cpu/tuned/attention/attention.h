@@ -1,0 +1,95 @@
+/* Attention, a block of queries against a block of keys at a time, so that the scores never leave
+ * the cache. Blocks that no query sees are skipped. */
+#ifndef TENON_CPU_ATTENTION_H
+#define TENON_CPU_ATTENTION_H
+
+#include "backends/cpu/tuned/product/multiply.h"
+
+enum {
+    CPU_QUERY_BLOCK = 96,
+    CPU_KEY_BLOCK = 256,
+    CPU_SCORE_STRIDE = CPU_KEY_BLOCK + CPU_LANES,
+    CPU_DEEPEST_HEAD = 512,
+};
+
+typedef struct cpu_attention {
+    const cpu_loops *loops;
+    int64_t batches;
+    int64_t queries;
+    int64_t heads;
+    int64_t keys;
+    int64_t key_heads;
+    int64_t depth;
+    int64_t value_depth;
+    bool causal;
+    float scale;
+    const tn_view *q;
+    const tn_view *k;
+    const tn_view *v;
+    const tn_view *output;
+    /* Any of the rest may be NULL. */
+    const tn_view *mask;
+    const tn_view *offsets;
+    const tn_view *key_lengths;
+    const tn_view *query_boundaries;
+    const tn_view *key_boundaries;
+    const tn_view *logsumexp;
+    const tn_view *cotangent;
+    const tn_view *gradients[3];
+} cpu_attention;
+
+/* Some queries of one head, and the keys that each sees unless the mask hides them. */
+typedef struct cpu_queries {
+    int64_t batch;
+    int64_t head;
+    int64_t start;
+    int64_t count;
+    int64_t first_key; /* that any of them sees */
+    int64_t end_key;
+    int64_t first_keys[CPU_QUERY_BLOCK];
+    int64_t end_keys[CPU_QUERY_BLOCK];
+} cpu_queries;
+
+typedef struct cpu_attention_space {
+    char multiply[CPU_MULTIPLY_WORKSPACE];
+    float scores[CPU_QUERY_BLOCK][CPU_SCORE_STRIDE];
+    float score_gradients[CPU_QUERY_BLOCK][CPU_SCORE_STRIDE];
+    float lines[2][CPU_DEEPEST_HEAD];
+    float sums[]; /* two blocks of keys or of queries, as deep as a head */
+} cpu_attention_space;
+
+void cpu_attention_select(const cpu_attention *self, int64_t batch, int64_t head, int64_t block,
+                          cpu_queries *out_queries);
+
+/* Fills `space->scores` for the keys from `first` to `end`, which lie in one block: scaled, and
+ * -inf where hidden and up to a whole number of blocks of lanes. Gives each row's largest. */
+void cpu_attention_score(const cpu_attention *self, cpu_attention_space *space,
+                         const cpu_queries *queries, int64_t first, int64_t end, float *out_peaks);
+
+void cpu_attention_multiply(const cpu_attention *self, cpu_attention_space *space,
+                            const cpu_product *product);
+
+/* The matrix [tokens, depth] of one head of a view [B, T, H, D], from `token` on. */
+cpu_matrix cpu_attention_head(const tn_view *view, int64_t batch, int64_t token, int64_t head);
+
+/* Rounds and writes dense f32 rows. */
+void cpu_attention_store(const cpu_attention *self, cpu_matrix target, float *sums, int64_t rows,
+                         int64_t depth);
+
+static inline int64_t cpu_attention_key_head(const cpu_attention *self, int64_t head) {
+    return head / (self->heads / self->key_heads);
+}
+
+static inline float *cpu_attention_logsumexp(const cpu_attention *self, const cpu_queries *queries,
+                                             int64_t row) {
+    const int64_t *strides = self->logsumexp->strides;
+    return (float *)cpu_address(self->logsumexp) + queries->batch * strides[0] +
+           queries->head * strides[1] + (queries->start + row) * strides[2];
+}
+
+void cpu_attention_forward(const tn_backend_device *device, const cpu_attention *self,
+                           int32_t threads);
+void cpu_attention_backward(const tn_backend_device *device, const cpu_attention *self,
+                            int32_t threads);
+
+#endif

@@ -1,0 +1,177 @@
+/* The backward pass forms each block's weights again from the log-sum-exp.
+ *
+ * With enough key heads for the threads, each does whole heads and adds to the queries' gradient as
+ * it goes. Otherwise that gradient has a pass of its own, which repeats two of the five products.
+ * The sums are taken in the same order either way. */
+#include "backends/cpu/tuned/attention/attention.h"
+
+enum { BY_Q, BY_K, BY_V };
+
+/* Where the gradients of a block are summed; one without data is not wanted. */
+typedef struct targets {
+    cpu_matrix by_q;
+    cpu_matrix by_k; /* from the start of the block of keys */
+    cpu_matrix by_v;
+} targets;
+
+typedef struct backward_job {
+    const cpu_attention *attention;
+    bool whole_heads;
+} backward_job;
+
+/* The mean of a query's weight gradients is its output times its cotangent. */
+static float mean_gradient(const cpu_attention *self, cpu_attention_space *space,
+                           const cpu_queries *queries, int64_t row) {
+    const tn_view *const views[] = {self->output, self->cotangent};
+    for (int i = 0; i < 2; i++) {
+        const cpu_matrix line =
+            cpu_attention_head(views[i], queries->batch, queries->start + row, queries->head);
+        self->loops->load_float[line.dtype]((char *)space->lines[i], 0, &line, 1,
+                                            self->value_depth);
+    }
+    float sum = 0;
+    const cpu_matrix column = {(char *)space->lines[1], TN_F32, 1, 0};
+    self->loops->add_dots[TN_F32](&sum, space->lines[0], &column, self->value_depth, 1);
+    return sum;
+}
+
+static void accumulate(const cpu_attention *self, cpu_attention_space *space, cpu_product product) {
+    if (product.c.data) {
+        product.addend = product.c;
+        cpu_attention_multiply(self, space, &product);
+    }
+}
+
+static void differentiate_block(const cpu_attention *self, cpu_attention_space *space,
+                                const cpu_queries *queries, int64_t block_start,
+                                const targets *sums) {
+    const int64_t first = cpu_max(block_start, queries->first_key);
+    const int64_t keys = cpu_min(block_start + CPU_KEY_BLOCK, queries->end_key) - first;
+    if (keys <= 0) {
+        return;
+    }
+    const int64_t batch = queries->batch;
+    const int64_t rows = queries->count;
+    const int64_t key_head = cpu_attention_key_head(self, queries->head);
+    const cpu_matrix weights = cpu_matrix_of_floats(space->scores[0], CPU_SCORE_STRIDE);
+    const cpu_matrix gradients = cpu_matrix_of_floats(space->score_gradients[0], CPU_SCORE_STRIDE);
+    const cpu_matrix upstream =
+        cpu_attention_head(self->cotangent, batch, queries->start, queries->head);
+    float peaks[CPU_QUERY_BLOCK];
+    cpu_attention_score(self, space, queries, first, first + keys, peaks);
+    const cpu_matrix values = cpu_attention_head(self->v, batch, first, key_head);
+    cpu_attention_multiply(self, space,
+                           &(cpu_product){rows, keys, self->value_depth, upstream,
+                                          cpu_matrix_transposed(values), .c = gradients});
+    const int64_t blocks = cpu_divide_up(keys, CPU_LANES);
+    for (int64_t row = 0; row < rows; row++) {
+        const float logsumexp = *cpu_attention_logsumexp(self, queries, row);
+        self->loops->weigh_scores(space->scores[row], blocks,
+                                  logsumexp == -INFINITY ? 0 : logsumexp);
+        self->loops->differentiate_scores(space->score_gradients[row], space->scores[row], blocks,
+                                          mean_gradient(self, space, queries, row), self->scale);
+    }
+    accumulate(self, space,
+               (cpu_product){keys, self->value_depth, rows, cpu_matrix_transposed(weights),
+                             upstream, .c = cpu_matrix_at(sums->by_v, first - block_start, 0)});
+    accumulate(self, space,
+               (cpu_product){keys, self->depth, rows, cpu_matrix_transposed(gradients),
+                             cpu_attention_head(self->q, batch, queries->start, queries->head),
+                             .c = cpu_matrix_at(sums->by_k, first - block_start, 0)});
+    accumulate(self, space,
+               (cpu_product){rows, self->depth, keys, gradients,
+                             cpu_attention_head(self->k, batch, first, key_head), .c = sums->by_q});
+}
+
+static cpu_matrix zeros(float *data, int64_t rows, int64_t depth, bool wanted) {
+    memset(data, 0, (size_t)(rows * depth) * sizeof(float));
+    return cpu_matrix_of_floats(wanted ? data : NULL, depth);
+}
+
+/* The gradients of one block of keys, from every query of every head that reads it. */
+static void differentiate_keys(const backward_job *job, cpu_attention_space *space, int64_t batch,
+                               int64_t key_head, int64_t start) {
+    const cpu_attention *self = job->attention;
+    const int64_t keys = cpu_min(CPU_KEY_BLOCK, self->keys - start);
+    const int64_t group = self->heads / self->key_heads;
+    targets sums = {
+        .by_k = zeros(space->sums, keys, self->depth, self->gradients[BY_K]),
+        .by_v = zeros(space->sums + CPU_KEY_BLOCK * self->depth, keys, self->value_depth,
+                      self->gradients[BY_V]),
+    };
+    for (int64_t head = key_head * group; head < (key_head + 1) * group; head++) {
+        for (int64_t block = 0; block * CPU_QUERY_BLOCK < self->queries; block++) {
+            cpu_queries queries;
+            cpu_attention_select(self, batch, head, block, &queries);
+            if (job->whole_heads) {
+                sums.by_q = cpu_attention_head(self->gradients[BY_Q], batch, queries.start, head);
+            }
+            for (int64_t row = 0; job->whole_heads && start == 0 && row < queries.count; row++) {
+                memset(cpu_matrix_at(sums.by_q, row, 0).data, 0,
+                       (size_t)self->depth * sizeof(float));
+            }
+            differentiate_block(self, space, &queries, start, &sums);
+        }
+    }
+    if (sums.by_k.data) {
+        cpu_attention_store(self, cpu_attention_head(self->gradients[BY_K], batch, start, key_head),
+                            (float *)sums.by_k.data, keys, self->depth);
+    }
+    if (sums.by_v.data) {
+        cpu_attention_store(self, cpu_attention_head(self->gradients[BY_V], batch, start, key_head),
+                            (float *)sums.by_v.data, keys, self->value_depth);
+    }
+}
+
+static void key_task(const void *context, char *workspace, int64_t begin, int64_t end) {
+    const backward_job *job = context;
+    const cpu_attention *self = job->attention;
+    const int64_t blocks = cpu_divide_up(self->keys, CPU_KEY_BLOCK);
+    const int64_t per_item = job->whole_heads ? blocks : 1;
+    for (int64_t item = begin * per_item; item < end * per_item; item++) {
+        differentiate_keys(job, (cpu_attention_space *)workspace, item / blocks / self->key_heads,
+                           item / blocks % self->key_heads, item % blocks * CPU_KEY_BLOCK);
+    }
+}
+
+static void query_task(const void *context, char *workspace, int64_t begin, int64_t end) {
+    const cpu_attention *self = context;
+    cpu_attention_space *space = (cpu_attention_space *)workspace;
+    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+    for (int64_t item = begin; item < end; item++) {
+        cpu_queries queries;
+        cpu_attention_select(self, item / blocks / self->heads, item / blocks % self->heads,
+                             item % blocks, &queries);
+        const targets sums = {.by_q = zeros(space->sums, queries.count, self->depth, true)};
+        for (int64_t start = 0; start < queries.end_key; start += CPU_KEY_BLOCK) {
+            differentiate_block(self, space, &queries, start, &sums);
+        }
+        cpu_attention_store(
+            self,
+            cpu_attention_head(self->gradients[BY_Q], queries.batch, queries.start, queries.head),
+            space->sums, queries.count, self->depth);
+    }
+}
+
+void cpu_attention_backward(const tn_backend_device *device, const cpu_attention *self,
+                            int32_t threads) {
+    const tn_view *by_q = self->gradients[BY_Q];
+    const int64_t key_heads = self->batches * self->key_heads;
+    const backward_job job = {
+        .attention = self,
+        .whole_heads =
+            by_q && by_q->dtype == TN_F32 && by_q->strides[3] == 1 && key_heads >= threads,
+    };
+    if (job.whole_heads) {
+        cpu_parallel(device, threads, key_heads, key_task, &job);
+        return;
+    }
+    if (self->gradients[BY_K] || self->gradients[BY_V]) {
+        cpu_parallel(device, threads, key_heads * cpu_divide_up(self->keys, CPU_KEY_BLOCK),
+                     key_task, &job);
+    }
+    if (by_q) {
+        const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+        cpu_parallel(device, threads, self->batches * self->heads * blocks, query_task, self);
+    }
+}

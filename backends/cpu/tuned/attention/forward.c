@@ -1,0 +1,93 @@
+/* The forward pass keeps each query's largest score so far, and rescales its sums when that grows.
+ */
+#include "backends/cpu/tuned/attention/attention.h"
+
+typedef struct running_softmax {
+    float peaks[CPU_QUERY_BLOCK];
+    float totals[CPU_QUERY_BLOCK];
+} running_softmax;
+
+static void scale_line(float *line, int64_t count, float factor) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        line[i] *= factor;
+    }
+}
+
+static void attend_to_keys(const cpu_attention *self, cpu_attention_space *space,
+                           const cpu_queries *queries, int64_t first, int64_t end,
+                           running_softmax *running) {
+    float peaks[CPU_QUERY_BLOCK];
+    cpu_attention_score(self, space, queries, first, end, peaks);
+    for (int64_t row = 0; row < queries->count; row++) {
+        if (peaks[row] > running->peaks[row]) {
+            if (running->peaks[row] > -INFINITY) {
+                const float factor = expf(running->peaks[row] - peaks[row]);
+                running->totals[row] *= factor;
+                scale_line(space->sums + row * self->value_depth, self->value_depth, factor);
+            }
+            running->peaks[row] = peaks[row];
+        }
+        const float shift = running->peaks[row] > -INFINITY ? running->peaks[row] : 0;
+        running->totals[row] += self->loops->weigh_scores(
+            space->scores[row], cpu_divide_up(end - first, CPU_LANES), shift);
+    }
+    const cpu_matrix sums = cpu_matrix_of_floats(space->sums, self->value_depth);
+    const cpu_product product = {
+        .rows = queries->count,
+        .columns = self->value_depth,
+        .depth = end - first,
+        .a = cpu_matrix_of_floats(space->scores[0], CPU_SCORE_STRIDE),
+        .b = cpu_attention_head(self->v, queries->batch, first,
+                                cpu_attention_key_head(self, queries->head)),
+        .addend = sums,
+        .c = sums,
+    };
+    cpu_attention_multiply(self, space, &product);
+}
+
+static void attend(const cpu_attention *self, cpu_attention_space *space,
+                   const cpu_queries *queries) {
+    running_softmax running;
+    for (int64_t row = 0; row < queries->count; row++) {
+        running.peaks[row] = -INFINITY;
+        running.totals[row] = 0;
+    }
+    memset(space->sums, 0, (size_t)(queries->count * self->value_depth) * sizeof(float));
+    for (int64_t first = queries->first_key; first < queries->end_key; first += CPU_KEY_BLOCK) {
+        attend_to_keys(self, space, queries, first,
+                       cpu_min(first + CPU_KEY_BLOCK, queries->end_key), &running);
+    }
+    for (int64_t row = 0; row < queries->count; row++) {
+        float *line = space->sums + row * self->value_depth;
+        if (running.totals[row] == 0) {
+            memset(line, 0, (size_t)self->value_depth * sizeof(float));
+        } else {
+            scale_line(line, self->value_depth, 1 / running.totals[row]);
+        }
+        if (self->logsumexp) {
+            *cpu_attention_logsumexp(self, queries, row) =
+                running.peaks[row] + logf(running.totals[row]);
+        }
+    }
+    cpu_attention_store(
+        self, cpu_attention_head(self->output, queries->batch, queries->start, queries->head),
+        space->sums, queries->count, self->value_depth);
+}
+
+static void attend_blocks(const void *context, char *workspace, int64_t begin, int64_t end) {
+    const cpu_attention *self = context;
+    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+    for (int64_t item = begin; item < end; item++) {
+        cpu_queries queries;
+        cpu_attention_select(self, item / blocks / self->heads, item / blocks % self->heads,
+                             item % blocks, &queries);
+        attend(self, (cpu_attention_space *)workspace, &queries);
+    }
+}
+
+void cpu_attention_forward(const tn_backend_device *device, const cpu_attention *self,
+                           int32_t threads) {
+    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+    cpu_parallel(device, threads, self->batches * self->heads * blocks, attend_blocks, self);
+}

@@ -1,0 +1,134 @@
+/* Which keys a query sees, and its scores for them. */
+#include "backends/cpu/tuned/attention/attention.h"
+
+static int64_t integer_at(const tn_view *view, int64_t index) {
+    return ((const int32_t *)cpu_address(view))[index * view->strides[0]];
+}
+
+/* The document that holds a query, or -1. Bad boundaries give some document, or none. */
+static int64_t find_document(const tn_view *boundaries, int64_t query) {
+    int64_t low = 0;
+    int64_t high = boundaries->shape[0];
+    while (low < high) {
+        const int64_t middle = (low + high) / 2;
+        if (integer_at(boundaries, middle) <= query) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low < boundaries->shape[0] ? low - 1 : -1;
+}
+
+static void find_keys(const cpu_attention *self, int64_t batch, int64_t query, int64_t *out_first,
+                      int64_t *out_end) {
+    int64_t first = 0;
+    int64_t end = self->keys;
+    if (self->query_boundaries) {
+        const int64_t document = find_document(self->query_boundaries, query);
+        if (document < 0) {
+            end = 0;
+        } else {
+            query -= integer_at(self->query_boundaries, document);
+            first = integer_at(self->key_boundaries, document);
+            end = cpu_min(end, integer_at(self->key_boundaries, document + 1));
+        }
+    }
+    if (self->key_lengths) {
+        end = cpu_min(end, integer_at(self->key_lengths, batch));
+    }
+    if (self->causal) {
+        const int64_t offset = self->offsets ? integer_at(self->offsets, batch) : 0;
+        end = cpu_min(end, first + query + offset + 1);
+    }
+    *out_first = cpu_max(first, 0);
+    *out_end = end;
+}
+
+void cpu_attention_select(const cpu_attention *self, int64_t batch, int64_t head, int64_t block,
+                          cpu_queries *out_queries) {
+    cpu_queries *queries = out_queries;
+    queries->batch = batch;
+    queries->head = head;
+    queries->start = block * CPU_QUERY_BLOCK;
+    queries->count = cpu_min(CPU_QUERY_BLOCK, self->queries - queries->start);
+    queries->first_key = self->keys;
+    queries->end_key = 0;
+    for (int64_t row = 0; row < queries->count; row++) {
+        find_keys(self, batch, queries->start + row, &queries->first_keys[row],
+                  &queries->end_keys[row]);
+        if (queries->first_keys[row] < queries->end_keys[row]) {
+            queries->first_key = cpu_min(queries->first_key, queries->first_keys[row]);
+            queries->end_key = cpu_max(queries->end_key, queries->end_keys[row]);
+        }
+    }
+}
+
+cpu_matrix cpu_attention_head(const tn_view *view, int64_t batch, int64_t token, int64_t head) {
+    const int64_t *strides = view->strides;
+    const int64_t offset = batch * strides[0] + token * strides[1] + head * strides[2];
+    return (cpu_matrix){
+        .data = cpu_address(view) + offset * (int64_t)tn_dtype_size(view->dtype),
+        .dtype = view->dtype,
+        .row_stride = strides[1],
+        .column_stride = strides[3],
+    };
+}
+
+void cpu_attention_multiply(const cpu_attention *self, cpu_attention_space *space,
+                            const cpu_product *product) {
+    (cpu_product_is_thin(product) ? cpu_multiply_thin : cpu_multiply)(self->loops, space->multiply,
+                                                                      product);
+}
+
+void cpu_attention_store(const cpu_attention *self, cpu_matrix target, float *sums, int64_t rows,
+                         int64_t depth) {
+    const cpu_lanes source = {(char *)sums, CPU_LANES * sizeof(float),
+                              depth * (ptrdiff_t)sizeof(float)};
+    self->loops->store_float[target.dtype](&target, &source, rows, depth);
+}
+
+/* Scales the scores too, since a scale of 0 or less would spoil the -inf. */
+static void apply_mask(const cpu_attention *self, const cpu_queries *queries, int64_t row,
+                       int64_t first, int64_t count, float *scores) {
+    const int64_t *strides = self->mask->strides;
+    const char *seen = cpu_address(self->mask) + queries->batch * strides[0] +
+                       queries->head * strides[1] + (queries->start + row) * strides[2] +
+                       first * strides[3];
+    const float scale = self->scale;
+    if (strides[3] == 1) {
+#pragma omp simd
+        for (int64_t key = 0; key < count; key++) {
+            scores[key] = seen[key] ? scores[key] * scale : -INFINITY;
+        }
+        return;
+    }
+    for (int64_t key = 0; key < count; key++) {
+        scores[key] = seen[key * strides[3]] ? scores[key] * scale : -INFINITY;
+    }
+}
+
+void cpu_attention_score(const cpu_attention *self, cpu_attention_space *space,
+                         const cpu_queries *queries, int64_t first, int64_t end, float *out_peaks) {
+    const int64_t count = end - first;
+    const int64_t key_head = cpu_attention_key_head(self, queries->head);
+    const cpu_product product = {
+        .rows = queries->count,
+        .columns = count,
+        .depth = self->depth,
+        .a = cpu_attention_head(self->q, queries->batch, queries->start, queries->head),
+        .b = cpu_matrix_transposed(cpu_attention_head(self->k, queries->batch, first, key_head)),
+        .c = cpu_matrix_of_floats(space->scores[0], CPU_SCORE_STRIDE),
+    };
+    cpu_attention_multiply(self, space, &product);
+    for (int64_t row = 0; row < queries->count; row++) {
+        if (self->mask) {
+            apply_mask(self, queries, row, first, count, space->scores[row]);
+        }
+        const int64_t from = cpu_min(cpu_max(queries->first_keys[row] - first, 0), count);
+        const int64_t to = cpu_min(cpu_max(queries->end_keys[row] - first, 0), count);
+        out_peaks[row] =
+            self->loops->scale_scores(space->scores[row], cpu_divide_up(count, CPU_LANES),
+                                      self->mask ? 1 : self->scale, (int32_t)from, (int32_t)to);
+    }
+}
