@@ -4,6 +4,10 @@ libcore_la_SOURCES += core/ops/bodies.c core/ops/bodies.h core/ops/control.h \
 	core/ops/checkpoint.c core/ops/custom_derivative.c core/ops/custom.c \
 	core/ops/extents.c core/ops/flow.c
 pkginclude_HEADERS += include/tenon/indexing.h
+libcore_la_SOURCES += core/ops/combining.c core/ops/combining.h core/ops/convolution.c \
+	core/ops/gather.c core/ops/map.c core/ops/places.c core/ops/places.h \
+	core/ops/reduce_window.c core/ops/scatter.c core/ops/scatter_rows.c core/ops/scatter_rows.h \
+	core/ops/sort.c core/ops/window.c core/ops/window.h core/ops/window_lowering.c
 pkginclude_HEADERS += include/tenon/ops.h
 libcore_la_SOURCES += core/ops/rules.h core/ops/table.c core/ops/table.h
 libcore_la_SOURCES += core/ops/rules.c core/ops/combiner.c core/ops/lift.c \

@@ -176,20 +176,6 @@ static void decompose_to_counted_loop(const tn_node *node, tn_value *out_results
 
 /* ---- Derivatives ---- */
 
-/* Reverse mode cannot go through the usual decomposition, whose loop has no known length. */
-static void linearize_any_body(const tn_node *node, const tn_value *tangents,
-                               tn_value *out_tangents) {
-    tn_op_def *counted = TN_GRAPH_NEW(tn_node_graph(node), tn_op_def, 1);
-    if (!counted) {
-        return;
-    }
-    *counted = *node->def;
-    counted->decompose = decompose_to_counted_loop;
-    tn_node stand_in = *node;
-    stand_in.def = counted;
-    tn_linearize_decomposition(&stand_in, tangents, out_tangents);
-}
-
 static void linearize_scatter(const tn_node *node, const tn_value *tangents,
                               tn_value *out_tangents) {
     tn_graph *graph = tn_node_graph(node);
@@ -199,7 +185,7 @@ static void linearize_scatter(const tn_node *node, const tn_value *tangents,
         return;
     }
     if (!combiner) {
-        linearize_any_body(node, tangents, out_tangents);
+        tn_linearize_through(node, decompose_to_counted_loop, tangents, out_tangents);
         return;
     }
     tn_value input = node->operands[0];
