@@ -27,6 +27,7 @@ BIN_TO_LIB=`realpath -m -s --relative-to="$tenon_bindir" "$tenon_libdir" 2>/dev/
 AC_SUBST([BIN_TO_LIB])
 
 TENON_CPU
+TENON_CUDA
 TENON_MPI
 
 PKG_CHECK_MODULES([CHECK], [check], [tenon_why=], [tenon_why="Check was not found"])

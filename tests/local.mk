@@ -8,4 +8,7 @@ AM_TESTS_ENVIRONMENT = TENON_BACKEND_PATH='$(abs_top_builddir)/.libs' \
 	TENON_SOURCE_DIR='$(abs_top_srcdir)' TENON_BUILD_DIR='$(abs_top_builddir)'; \
 	export TENON_BACKEND_PATH TENON_CACHE_DIR TENON_SOURCE_DIR TENON_BUILD_DIR;
 
+if WITH_CUDA
+include tests/standin/local.mk
+endif
 endif

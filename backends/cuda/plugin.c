@@ -1,0 +1,58 @@
+/* The plugin `cuda`: its dispatch table and its entry point. */
+#include "backends/cuda/replay.h"
+#include "backends/cuda/work.h"
+
+static int32_t supports_generated(tn_backend_device *device, const tn_call *call) {
+    return tn_generator_supports(&device->dialect, call);
+}
+
+static void plan_generated(tn_cuda_work *work, const tn_call *call) {
+    tn_cuda_add_generated(work, call, work->may_alias);
+}
+
+TN_CUDA_ROW(tn_cuda_fusion, TN_OP_FUSION, TN_ROLE_PRIMAL, supports_generated, plan_generated);
+TN_CUDA_ROW(tn_cuda_copy, TN_OP_COPY, TN_ROLE_PRIMAL, supports_generated, plan_generated);
+
+static const tn_kernel *const kernels[] = {
+    &tn_cuda_fusion, &tn_cuda_copy, &tn_cuda_product, &tn_cuda_gather, &tn_cuda_scatter,
+};
+
+static const void *find_extension(const char *name, uint32_t version) {
+    static const struct {
+        const char *name;
+        const void *table;
+    } extensions[] = {
+        {TN_EXTENSION_COMPILER, &tn_cuda_compiler},
+        {TN_EXTENSION_REPLAY, &tn_cuda_replay},
+        {TN_EXTENSION_TIMER, &tn_cuda_timer},
+    };
+    for (size_t i = 0; version <= 1 && i < sizeof extensions / sizeof *extensions; i++) {
+        if (strcmp(name, extensions[i].name) == 0) {
+            return extensions[i].table;
+        }
+    }
+    return NULL;
+}
+
+static const tn_backend backend = {
+    .size = sizeof backend,
+    .abi_major = TN_ABI_MAJOR,
+    .abi_minor = TN_ABI_MINOR,
+    .kernel_count = sizeof kernels / sizeof *kernels,
+    .kernels = kernels,
+    .count_devices = tn_cuda_count_devices,
+    .describe = tn_cuda_describe,
+    .open = tn_cuda_open,
+    .close = tn_cuda_close,
+    .allocate = tn_cuda_allocate,
+    .free = tn_cuda_free,
+    .copy_in = tn_cuda_copy_in,
+    .copy_out = tn_cuda_copy_out,
+    .wait = tn_cuda_wait,
+    .extension = find_extension,
+};
+
+const tn_backend *tenon_backend_entry(const tn_host *host) {
+    tn_cuda_host = host;
+    return &backend;
+}

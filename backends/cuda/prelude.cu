@@ -1,0 +1,172 @@
+/* CUDA C's side of the contract in backends/common/generator.h. It includes no header, so that a
+ * kernel compiles quickly and NVRTC is all that it needs. */
+
+typedef unsigned int uint;
+typedef long i64;
+typedef unsigned long u64;
+
+#define FUNCTION static __device__ __forceinline__
+#define SHARED __shared__
+#define UNROLL _Pragma("unroll")
+#define THREAD_ID threadIdx.x
+#define GROUP_ID blockIdx.x
+#define GROUP_COUNT gridDim.x
+#define BARRIER() __syncthreads()
+#define ARGUMENT(n) arguments.words[n]
+#define KERNEL                                                                                     \
+    extern "C" __global__ void __launch_bounds__(WORKGROUP_SIZE)                                   \
+        tenon_kernel(const kernel_arguments arguments)
+
+struct kernel_arguments {
+    u64 words[ARGUMENT_COUNT];
+};
+
+struct __align__(8) uvec2 {
+    uint x, y;
+    uvec2() = default;
+    __device__ uvec2(uint a, uint b) : x(a), y(b) {
+    }
+};
+
+struct __align__(16) uvec4 {
+    uint x, y, z, w;
+    uvec4() = default;
+    __device__ uvec4(uint a, uint b, uint c, uint d) : x(a), y(b), z(c), w(d) {
+    }
+};
+
+#define AT(type, address) (*(type *)__cvta_global_to_generic(address))
+
+#define DEFINE_ACCESS(BITS, HELD, STORED)                                                          \
+    FUNCTION HELD load_##BITS(u64 address) {                                                       \
+        return AT(const STORED, address);                                                          \
+    }                                                                                              \
+    FUNCTION void store_##BITS(u64 address, HELD value) {                                          \
+        AT(STORED, address) = value;                                                               \
+    }
+
+DEFINE_ACCESS(8, uint, unsigned char)
+DEFINE_ACCESS(16, uint, unsigned short)
+DEFINE_ACCESS(32, uint, uint)
+DEFINE_ACCESS(64, uvec2, uvec2)
+DEFINE_ACCESS(128, uvec4, uvec4)
+
+#define shuffle_xor(x, distance) __shfl_xor_sync(0xffffffffu, x, distance)
+#define f32_bits __float_as_uint
+#define f32_from_bits __uint_as_float
+#define f64_bits(x) u64(__double_as_longlong(x))
+#define f64_from_bits(x) __longlong_as_double(i64(x))
+#define popcount_u32(x) uint(__popc(x))
+#define leading_zeros_u32(x) uint(__clz(int(x)))
+
+#ifdef __CUDA_ARCH__
+FUNCTION float f16_to_f32(uint bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)bits));
+    return x;
+}
+
+FUNCTION uint f32_to_f16(float x) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+#endif
+
+#if __CUDA_ARCH__ >= 800
+#define round_bf16 round_bf16
+FUNCTION uint round_bf16(float x) {
+    uint bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x), "f"(0.0f));
+    return bits;
+}
+
+#define maximum_f32 maximum_f32
+FUNCTION float maximum_f32(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+FUNCTION float minimum_f32(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
+#define divide_f32(a, b) ((a) / (b))
+#define divide_f64(a, b) ((a) / (b))
+
+#define remainder_f32 fmodf
+#define floor_f32 floorf
+#define ceil_f32 ceilf
+#define round_away_f32 roundf
+#define round_even_f32 rintf
+#define sqrt_f32 sqrtf
+#define rsqrt_f32 rsqrtf
+#define cbrt_f32 cbrtf
+#define exp_f32 expf
+#define expm1_f32 expm1f
+#define log_f32 logf
+#define log1p_f32 log1pf
+#define sin_f32 sinf
+#define cos_f32 cosf
+#define tanh_f32 tanhf
+#define erf_f32 erff
+#define acos_f32 acosf
+#define asin_f32 asinf
+#define atan_f32 atanf
+#define cosh_f32 coshf
+#define erf_inv_f32 erfinvf
+
+/* The library's f32 forms of these are not within 2 ULP. */
+#define power_f32(a, b) float(pow(double(a), double(b)))
+#define atan2_f32(a, b) float(atan2(double(a), double(b)))
+#define tan_f32(x) float(tan(double(x)))
+#define erfc_f32(x) float(erfc(double(x)))
+#define lgamma_f32(x) float(lgamma(double(x)))
+#define acosh_f32(x) float(acosh(double(x)))
+#define asinh_f32(x) float(asinh(double(x)))
+#define atanh_f32(x) float(atanh(double(x)))
+#define sinh_f32(x) float(sinh(double(x)))
+
+#define remainder_f64 fmod
+#define power_f64 pow
+#define floor_f64 floor
+#define ceil_f64 ceil
+#define round_away_f64 round
+#define round_even_f64 rint
+#define sqrt_f64 sqrt
+#define rsqrt_f64 rsqrt
+#define cbrt_f64 cbrt
+#define exp_f64 exp
+#define expm1_f64 expm1
+#define log_f64 log
+#define log1p_f64 log1p
+#define sin_f64 sin
+#define cos_f64 cos
+#define tan_f64 tan
+#define tanh_f64 tanh
+#define atan2_f64 atan2
+#define erf_f64 erf
+#define erfc_f64 erfc
+#define lgamma_f64 lgamma
+#define acos_f64 acos
+#define acosh_f64 acosh
+#define asin_f64 asin
+#define asinh_f64 asinh
+#define atan_f64 atan
+#define atanh_f64 atanh
+#define cosh_f64 cosh
+#define sinh_f64 sinh
+#define erf_inv_f64 erfinv
+
+/* The exponential never overflows here, so the far left keeps its subnormals. */
+FUNCTION float logistic_f32(float x) {
+    float small = expf(-fabsf(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
+
+FUNCTION double logistic_f64(double x) {
+    double small = exp(-fabs(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
