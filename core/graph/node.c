@@ -78,7 +78,8 @@ const void *tn_value_splat(tn_value value) {
         if (op == TN_OP_CONSTANT) {
             return tn_type_count(value->type) == 1 ? tn_node_bytes(value->node, "value") : NULL;
         }
-        value = op == TN_OP_BROADCAST || op == TN_OP_RESHAPE ? value->node->operands[0] : NULL;
+        bool is_view = op == TN_OP_BROADCAST || op == TN_OP_RESHAPE || op == TN_OP_VIEW;
+        value = is_view ? value->node->operands[0] : NULL;
     }
     return NULL;
 }

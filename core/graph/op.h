@@ -34,6 +34,10 @@ enum {
     TN_OP_CUSTOM_DERIVATIVE,
     TN_OP_LINEAR_MAP,
 
+    /* Made by lowering, and in no table. */
+    TN_OP_VIEW = TN_OP_FIRST_PRIVATE + 46,
+    TN_OP_ASSEMBLE,
+
     /* Collectives are numbered from here. */
     TN_OP_FIRST_COLLECTIVE = TN_OP_FIRST_PRIVATE + 48,
     TN_OP_LIMIT = TN_OP_FIRST_PRIVATE + 64,
@@ -122,6 +126,9 @@ struct tn_op_def {
     /* Records the tn_assert calls that find bad data in the operands, whichever kernel then runs.
      * It stands for the guards of the ops in its decomposition too. */
     void (*guard)(const tn_node *node);
+    /* Makes the op a step on the host, between a program's segments. It is called with the device's
+     * lock held, dense views of the device's buffers, and the node's first object attribute. */
+    tn_status (*run_on_host)(tn_device *device, const tn_call *call, tn_object *object);
     /* Arithmetic in one evaluation of the primal. NULL: one per element of the first result. */
     double (*flops)(const tn_node *node);
     /* Records one random, valid use of the op and returns its node; see sampler.h. */
