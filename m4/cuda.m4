@@ -22,9 +22,13 @@ AS_IF([test "x$with_cuda" = xno], [tenon_why="turned off"], [
 AS_IF([test -z "$tenon_why"], [
     AC_COMPUTE_INT([CUDA_MAJOR], [CUDA_VERSION / 1000], [@%:@include <cuda.h>], [CUDA_MAJOR=0])
     test "$CUDA_MAJOR" -ge 13 || tenon_why="the CUDA toolkit is older than 13.0"])
+tenon_why_nccl="there is no cuda backend"
+AS_IF([test -z "$tenon_why"],
+    [AC_CHECK_HEADER([nccl.h], [tenon_why_nccl=], [tenon_why_nccl="nccl.h was not found"])])
 CPPFLAGS=$tenon_saved_cppflags
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([CUDA_LIBDIR])
 AC_SUBST([CUDA_MAJOR])
 TENON_FEATURE([CUDA], [cuda backend], [$tenon_why])
+TENON_FEATURE([NCCL], [NCCL collectives], [$tenon_why_nccl])
 ])

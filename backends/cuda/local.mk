@@ -8,6 +8,7 @@ tenon_cuda_la_LDFLAGS = $(BACKEND_LDFLAGS) -pthread
 tenon_cuda_la_LIBADD = backends/common/libcommon.la
 tenon_cuda_la_SOURCES = \
 	backends/cuda/blas.c backends/cuda/blas.h \
+	backends/cuda/collectives.h \
 	backends/cuda/compiler.c backends/cuda/compiler.h \
 	backends/cuda/device.c backends/cuda/device.h \
 	backends/cuda/indexing.c \
@@ -17,6 +18,10 @@ tenon_cuda_la_SOURCES = \
 	backends/cuda/product.c \
 	backends/cuda/replay.c backends/cuda/replay.h \
 	backends/cuda/work.c backends/cuda/work.h
+if WITH_NCCL
+CUDA_PLUGIN_CPPFLAGS += -DWITH_NCCL
+tenon_cuda_la_SOURCES += backends/cuda/collectives.c
+endif
 endif
 
 EMBEDDED += \

@@ -1,4 +1,5 @@
 /* The plugin `cuda`: its dispatch table and its entry point. */
+#include "backends/cuda/collectives.h"
 #include "backends/cuda/replay.h"
 #include "backends/cuda/work.h"
 
@@ -22,6 +23,9 @@ static const void *find_extension(const char *name, uint32_t version) {
         const char *name;
         const void *table;
     } extensions[] = {
+#ifdef WITH_NCCL
+        {TN_EXTENSION_COLLECTIVES, &tn_cuda_collectives},
+#endif
         {TN_EXTENSION_COMPILER, &tn_cuda_compiler},
         {TN_EXTENSION_REPLAY, &tn_cuda_replay},
         {TN_EXTENSION_TIMER, &tn_cuda_timer},

@@ -109,13 +109,14 @@ static void differentiate(step *plan, tn_loss loss) {
     }
 }
 
-/* From gradients of this rank's sum over `tokens` tokens, those of the mean over all ranks. */
+static tn_value sum_over_replicas(const step *plan, tn_value x) {
+    return tn_all_reduce(x, TN_COMBINE_SUM, plan->optimizer->options.data_ranks);
+}
+
+/* From gradients of this rank's sum, those of the mean over the `tokens` tokens of all ranks. */
 static void take_mean(step *plan, tn_value tokens) {
-    tn_communicator *ranks = plan->optimizer->options.data_ranks;
-    tokens = tn_all_reduce(tokens, TN_COMBINE_SUM, ranks);
     for (size_t i = 0; i < plan->count; i++) {
-        plan->parameters[i].gradient =
-            tn_all_reduce(plan->parameters[i].gradient, TN_COMBINE_SUM, ranks);
+        plan->parameters[i].gradient = sum_over_replicas(plan, plan->parameters[i].gradient);
     }
     scale_gradients(plan, tn_loss_mean((tn_loss){tn_scalar(plan->graph, plan->dtype, 1), tokens}));
 }
@@ -188,7 +189,7 @@ static tn_value update_parameters(step *plan, tn_value learning_rate, tn_value c
 static tn_value update_from_mean(step *plan, tn_value tokens, tn_value learning_rate) {
     if (plan->optimizer->options.data_ranks && !tn_graph_failed(plan->graph)) {
         scale_gradients(plan, tokens);
-        take_mean(plan, tn_convert(tokens, plan->dtype));
+        take_mean(plan, sum_over_replicas(plan, tn_convert(tokens, plan->dtype)));
     }
     return update_parameters(plan, learning_rate, NULL);
 }
@@ -288,7 +289,8 @@ void tn_optimizer_accumulate(tn_optimizer *optimizer, tn_loss loss, tn_value mic
         const tn_trainable *parameter = &plan.parameters[i];
         accumulate(tn_optimizer_slot(optimizer, "gradient", parameter), parameter->gradient, first);
     }
-    accumulate(accumulated_tokens(&plan), tokens, first);
+    /* Counting across the ranks now also tells all of them of a data error. */
+    accumulate(accumulated_tokens(&plan), sum_over_replicas(&plan, tokens), first);
     tn_value expected = expected_micro_step(&plan);
     tn_value unbroken = tn_or(first, tn_compare(expected, TN_EQ, micro_step));
     tn_assign(expected, tn_mask(unbroken, tn_add_scalar(micro_step, 1)));
