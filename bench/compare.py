@@ -1,0 +1,183 @@
+#!/usr/bin/env python3
+"""Runs Tenon and its peers on the same data, checks that they agree, and compares their times.
+
+The peers need torch, jax and safetensors. Exit status: 0 when everything ran and agreed, else 1.
+"""
+
+import argparse
+import html
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Record = dict[str, Any]
+
+HERE = Path(__file__).resolve().parent
+PEERS = ["torch-eager", "torch-compile", "torch-graph", "onednn", "jax"]
+COLOURS = ["#1f6feb", "#8250df", "#1a7f37", "#bf8700"]
+
+
+@dataclass
+class Comparison:
+    """Everything measured on one workload."""
+
+    tenon: list[Record] = field(default_factory=list)
+    peers: list[Record] = field(default_factory=list)
+    floor_ms: float = 0
+
+    def fastest_peer(self) -> Record | None:
+        agreeing = [peer for peer in self.peers if peer.get("agrees")]
+        return min(agreeing, key=lambda peer: peer["median_ms"], default=None)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help="as for `tenon bench`; by default all")
+    parser.add_argument("--tenon", default=HERE.parent / "build/tenon", help="the command")
+    parser.add_argument(
+        "--backend",
+        action="append",
+        help="cpu (the default), cuda or vulkan; may be repeated, and the peers check the first",
+    )
+    parser.add_argument("--peer", action="append", choices=PEERS, help="may be repeated")
+    parser.add_argument("--size", choices=["small", "cpu", "gpu"])
+    parser.add_argument("--scale", help="times the tokens or elements")
+    parser.add_argument("--deterministic", action="store_true", help="time that mode as well")
+    parser.add_argument("--json", type=Path, help="write every figure to this file")
+    parser.add_argument("--chart", type=Path, help="write an SVG chart of the ratios")
+    return parser.parse_args()
+
+
+def run_tenon(
+    arguments: argparse.Namespace, backend: str, deterministic: bool, folder: str | None
+) -> tuple[list[Record], bool]:
+    command = [str(arguments.tenon), "bench", "--json", *arguments.workloads]
+    for option, value in (("size", arguments.size), ("scale", arguments.scale), ("save", folder)):
+        command += [f"--{option}={value}"] if value else []
+    settings = {"TENON_BACKEND": backend, "TENON_DETERMINISTIC": str(int(deterministic))}
+    try:
+        done = subprocess.run(
+            command, env=os.environ | settings, stdout=subprocess.PIPE, text=True, check=False
+        )
+    except OSError as error:
+        sys.exit(f"cannot run {arguments.tenon}: {error.strerror}; --tenon names the command")
+    runner = f"tenon {backend}" + (" deterministic" if deterministic else "")
+    records = [record | {"runner": runner} for record in json.loads(done.stdout or "[]")]
+    return records, done.returncode == 0
+
+
+def run_peers(script: str, order: Record) -> tuple[list[Record], bool]:
+    """Each framework has a process of its own, so that none holds memory or threads for another."""
+    settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    settings["JAX_PLATFORMS"] = "cuda" if order["on_gpu"] else "cpu"
+    done = subprocess.run(
+        [sys.executable, "-B", HERE / script],
+        input=json.dumps(order),
+        env=os.environ | settings,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=False,
+    )
+    lines = [line for line in done.stdout.splitlines() if line.startswith('{"workload"')]
+    return [json.loads(line) for line in lines], done.returncode == 0
+
+
+def measure(arguments: argparse.Namespace, folder: str) -> tuple[dict[str, Comparison], bool]:
+    backends, peers = arguments.backend or ["cpu"], arguments.peer or PEERS
+    runs = [run_tenon(arguments, backends[0], False, folder)]
+    runs += [run_tenon(arguments, backend, False, None) for backend in backends[1:]]
+    runs += [run_tenon(arguments, b, True, None) for b in backends if arguments.deterministic]
+    on_gpu = backends[0].split(":")[0] not in ("cpu", "reference")
+    order = {"folder": folder, "on_gpu": on_gpu, "workloads": runs[0][0], "peers": peers}
+    if runs[0][0]:
+        runs += [run_peers("torch_peer.py", order)]
+        runs += [run_peers("jax_peer.py", order)] if "jax" in peers else []
+    comparisons: dict[str, Comparison] = {}
+    for record in (record for records, _ in runs for record in records):
+        comparison = comparisons.setdefault(record["workload"], Comparison())
+        if "floor_ms" in record:
+            comparison.floor_ms = record["floor_ms"]
+        else:
+            ours = record["runner"].startswith("tenon")
+            (comparison.tenon if ours else comparison.peers).append(record)
+    return comparisons, all(succeeded for _, succeeded in runs)
+
+
+def describe(record: Record, comparison: Comparison) -> list[str]:
+    if "error" in record:
+        return [""] * 5 + [f"FAILED: {' '.join(record['error'].split())}"]
+    fastest, median = comparison.fastest_peer(), record["median_ms"]
+    verdict = f"{record['difference']:.0e}" if record.get("difference") else ""
+    return [
+        f"{median:.4g}" if median < 1000 else f"{median:.0f}",
+        f"{median / fastest['median_ms']:.2f}" if fastest else "",
+        f"{comparison.floor_ms / median:.0%}" if comparison.floor_ms else "",
+        f"{record['peak_mib']:.0f}" if record["workload"] != "meta" else "",
+        f"{record['first_step_ms'] / 1e3:.2f}",
+        verdict if record.get("agrees", True) else f"DISAGREES: {verdict}",
+    ]
+
+
+def print_table(comparisons: dict[str, Comparison]) -> None:
+    table = [
+        ["Workload", "Runner", "ms", "Ratio", "Of floor", "Peak MiB", "First step, s", "Difference"]
+    ]
+    for name, comparison in comparisons.items():
+        for record in comparison.tenon + comparison.peers:
+            table.append([name, record["runner"], *describe(record, comparison)])
+    widths = [min(30, max(len(cell) for cell in column)) for column in zip(*table, strict=True)]
+    table.insert(1, ["-" * width for width in widths])
+    for row in table:
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        print("|", " | ".join(cells), "|")
+
+
+def draw_chart(comparisons: dict[str, Comparison]) -> str:
+    """A bar for each of Tenon's times, as a multiple of the fastest peer's."""
+    bars = [
+        (f"{name}, {record['runner']}", record["median_ms"] / peer["median_ms"], peer["runner"], i)
+        for name, comparison in comparisons.items()
+        if (peer := comparison.fastest_peer())
+        for i, record in enumerate(comparison.tenon)
+    ]
+    left, top, pitch = 250, 30, 22
+    unit, height = 320 / max([1] + [bar[1] for bar in bars]), top + pitch * len(bars) + 10
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" '
+        'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="white"/>',
+        '<text x="10" y="18">Time as a multiple of the fastest peer\'s; shorter is better</text>',
+        f'<path d="M{left + unit:.0f} {top}V{height}" stroke="#999" stroke-dasharray="4"/>',
+    ]
+    for row, (label, ratio, rival, colour) in enumerate(bars):
+        y = top + pitch * row
+        parts += [
+            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{html.escape(label)}</text>',
+            f'<rect x="{left}" y="{y}" width="{ratio * unit:.0f}" height="17" '
+            f'fill="{COLOURS[colour % len(COLOURS)]}"/>',
+            f'<text x="{left + ratio * unit + 6:.0f}" y="{y + 13}">'
+            f"{ratio:.2f} of {html.escape(rival)}</text>",
+        ]
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    with tempfile.TemporaryDirectory(prefix="tenon-bench-") as folder:
+        comparisons, all_ran = measure(arguments, folder)
+    print_table(comparisons)
+    if arguments.json:
+        figures = {name: vars(comparison) for name, comparison in comparisons.items()}
+        arguments.json.write_text(json.dumps(figures, indent=2) + "\n")
+    if arguments.chart:
+        arguments.chart.write_text(draw_chart(comparisons))
+    agreed = all(peer.get("agrees") for each in comparisons.values() for peer in each.peers)
+    return 0 if all_ran and agreed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
