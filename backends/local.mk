@@ -3,3 +3,4 @@ include backends/common/local.mk
 include backends/cpu/reference/local.mk
 include backends/cpu/tuned/local.mk
 include backends/cuda/local.mk
+include backends/meta/local.mk

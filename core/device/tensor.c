@@ -12,6 +12,14 @@ uint64_t tn_next_serial(void) {
     return atomic_fetch_add_explicit(&last, 1, memory_order_relaxed) + 1;
 }
 
+tn_status tn_mixed_devices(const char *kind, const char *name, const tn_tensor *tensor,
+                           const tn_device *device) {
+    bool looks_the_same = strcmp(tensor->device->name, device->name) == 0;
+    return tn_status_new(TN_INVALID, "the %s \"%s\" is on %s, but the program is for %s%s", kind,
+                         name, tensor->device->name, device->name,
+                         looks_the_same ? ", opened separately" : "");
+}
+
 static void destroy_tensor(tn_object *object) {
     tn_tensor *tensor = (tn_tensor *)object;
     tn_device_free(tensor->device, tensor->buffer, tensor->bytes);

@@ -21,6 +21,10 @@ struct tn_tensor {
 tn_status tn_tensor_allocate(tn_device *device, tn_dtype dtype, const int64_t *shape, size_t rank,
                              tn_tensor **out_tensor);
 
+/* The error for a tensor, such as an "input" of that name, that is not on `device`. */
+tn_status tn_mixed_devices(const char *kind, const char *name, const tn_tensor *tensor,
+                           const tn_device *device);
+
 /* A number that this process has not used before. */
 uint64_t tn_next_serial(void);
 

@@ -257,6 +257,11 @@ int64_t tn_symbol_extent(const tn_graph *graph, size_t number) {
     return graph->extents->symbols.items[number];
 }
 
+const char *tn_symbol_name(const tn_graph *graph, size_t number) {
+    const expression *symbol = find_expression(graph, tn_symbol_extent(graph, number));
+    return graph->extents->atoms.items[symbol->terms[0].factors[0] - 1].name;
+}
+
 int64_t tn_extent_symbol(const tn_graph *graph, int64_t extent) {
     const expression *found = find_expression(graph, extent);
     if (!found || found->count != 1 || found->terms[0].coefficient != 1 ||

@@ -11,6 +11,7 @@ int64_t tn_extent_new_symbol(tn_graph *graph, const char *name, int64_t bound);
 size_t tn_symbol_count(const tn_graph *graph);
 /* The handle of symbol `number`. */
 int64_t tn_symbol_extent(const tn_graph *graph, size_t number);
+const char *tn_symbol_name(const tn_graph *graph, size_t number);
 /* The symbol's number if the extent is exactly a symbol, else -1. */
 int64_t tn_extent_symbol(const tn_graph *graph, int64_t extent);
 /* Whether it is a number or a handle of this graph. */

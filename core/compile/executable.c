@@ -1,0 +1,335 @@
+/* Compiling a block: lowering, planning, and having the plugin prepare each kernel. */
+#include "core/base/status.h"
+#include "core/compile/plan.h"
+#include "core/graph/extent.h"
+
+/* Each attempt halves what the plugin refused, so this many mean that something else is wrong. */
+enum { ATTEMPTS_BEFORE_UNFUSING = 16, SHORTEST_REPLAY = 2 };
+
+static void release_steps(tn_executable *executable) {
+    tn_device *device = executable->device;
+    bool has_waited = false;
+    for (size_t i = 0; i < executable->steps.count; i++) {
+        const tn_step *step = &executable->steps.items[i];
+        if (step->is_prepared && step->kernel->release) {
+            if (!has_waited) {
+                tn_status_free(tn_device_drain(device));
+                has_waited = true;
+            }
+            const tn_device *owner = step->kind == TN_STEP_FALLBACK ? device->reference : device;
+            step->kernel->release(owner->handle, step->state);
+        }
+    }
+}
+
+static void release_recordings(tn_executable *executable) {
+    tn_device *device = executable->device;
+    for (size_t i = 0; i < executable->segments.count * TN_RECORDINGS; i++) {
+        void *handle =
+            executable->segments.items[i / TN_RECORDINGS].recordings[i % TN_RECORDINGS].handle;
+        if (handle) {
+            tn_status_free(tn_device_drain(device));
+            device->replay.release(device->handle, handle);
+        }
+    }
+}
+
+void tn_executable_free(tn_executable *executable) {
+    if (!executable) {
+        return;
+    }
+    release_recordings(executable);
+    release_steps(executable);
+    for (size_t i = 0; i < executable->children.count; i++) {
+        tn_executable_free(executable->children.items[i]);
+    }
+    for (size_t i = executable->first_constant; executable->bindings && i < executable->slots.count;
+         i++) {
+        tn_device_free(executable->device, executable->bindings[i].buffer,
+                       executable->slots.items[i].bytes);
+    }
+    for (size_t i = 0; i < executable->objects.count; i++) {
+        tn_object_release(executable->objects.items[i]);
+    }
+    tn_arena_free(&executable->arena);
+    tn_free(executable);
+}
+
+static void add_slot(tn_executable *executable, tn_type type) {
+    tn_slot slot = {0};
+    if (tn_shape_is_known(type)) {
+        slot.type = type;
+        slot.type.shape =
+            tn_arena_copy(&executable->arena, type.shape, (size_t)type.rank, sizeof(int64_t));
+        slot.bytes = (uint64_t)tn_type_count(type) * tn_dtype_size(type.dtype);
+    }
+    (void)TN_PUSH(&executable->arena, &executable->slots, slot);
+}
+
+static tn_status start_attempt(tn_plan *plan) {
+    const tn_lowering *lowering = plan->lowering;
+    tn_executable_free(plan->executable);
+    tn_executable *executable = plan->executable = tn_allocate(1, sizeof(*executable));
+    if (!executable) {
+        return tn_out_of_memory();
+    }
+    executable->device = plan->compilation->device;
+    executable->probe = lowering->probe;
+    executable->decomposed_ops = lowering->decomposed_ops;
+    executable->status_slot = lowering->block->parameters.count - 1;
+    for (size_t i = 0; i < lowering->block->parameters.count; i++) {
+        add_slot(executable, lowering->block->parameters.items[i]->type);
+    }
+    for (size_t i = 0; i < lowering->writes.count; i++) {
+        if (lowering->writes.items[i].slot > executable->status_slot) {
+            add_slot(executable, lowering->writes.items[i].value->type);
+        }
+    }
+    executable->first_slab = executable->slots.count;
+    plan->slot_storages = TN_NEW(plan->arena, tn_storage, executable->first_slab);
+    if (!plan->slot_storages || executable->arena.failed) {
+        return tn_out_of_memory();
+    }
+    for (size_t i = 0; i < executable->first_slab; i++) {
+        plan->slot_storages[i] =
+            (tn_storage){.bytes = executable->slots.items[i].bytes, .slot = (int64_t)i};
+    }
+    for (size_t i = 0; i < lowering->writes.count; i++) {
+        executable->slots.items[lowering->writes.items[i].slot].is_written = true;
+    }
+    executable->may_set_status = executable->slots.items[executable->status_slot].is_written;
+    plan->drafting = (tn_drafting){&executable->arena, executable->device,
+                                   plan->compilation->target->call_flags};
+    plan->storages.count = 0;
+    plan->must_retry = false;
+    return NULL;
+}
+
+static tn_status make_steps(tn_plan *plan) {
+    tn_plan_items(plan);
+    for (int attempt = 1; attempt == 1 || plan->must_retry; attempt++) {
+        for (size_t i = 0; attempt == ATTEMPTS_BEFORE_UNFUSING && i < plan->item_count; i++) {
+            plan->items[i].limit = 1;
+        }
+        TN_TRY(plan->arena->failed ? tn_out_of_memory() : start_attempt(plan));
+        tn_plan_groups(plan);
+        TN_TRY(plan->arena->failed ? tn_out_of_memory() : tn_plan_steps(plan));
+    }
+    return NULL;
+}
+
+static tn_status prepare_step(tn_plan *plan, tn_step *step) {
+    tn_executable *executable = plan->executable;
+    tn_device *device =
+        step->kind == TN_STEP_FALLBACK ? executable->device->reference : executable->device;
+    tn_prepared prepared = {
+        .size = sizeof(prepared),
+        .may_alias = TN_NEW(&executable->arena, uint64_t, (size_t)step->draft->call.result_count),
+    };
+    if (!prepared.may_alias) {
+        return tn_out_of_memory();
+    }
+    if (step->kernel->prepare) {
+        tn_code code = step->kernel->prepare(device->handle, &step->draft->call, &prepared);
+        TN_TRY(tn_status_prefix(tn_device_status(device, code), "preparing %s",
+                                step->draft->call.name));
+    }
+    step->is_prepared = true;
+    step->state = prepared.state;
+    step->scratch_bytes = prepared.scratch_bytes;
+    if (step->kind == TN_STEP_KERNEL) {
+        step->may_alias = prepared.may_alias;
+        if (step->scratch_bytes) {
+            step->places[step->place_count++].storage = tn_plan_storage(plan, step->scratch_bytes);
+        }
+    }
+    return plan->arena->failed ? tn_out_of_memory() : NULL;
+}
+
+static tn_status prepare_steps(tn_plan *plan, bool copies) {
+    for (size_t i = 0; i < plan->executable->steps.count; i++) {
+        tn_step *step = &plan->executable->steps.items[i];
+        if (step->kernel && step->is_copy == copies) {
+            TN_TRY(prepare_step(plan, step));
+        }
+    }
+    return NULL;
+}
+
+static tn_status find_segments(tn_executable *executable, bool replays) {
+    const tn_step *steps = executable->steps.items;
+    for (size_t first = 0, end = 0; first < executable->steps.count; first = end) {
+        end = first + 1;
+        while (end < executable->steps.count && steps[first].kind == TN_STEP_KERNEL &&
+               steps[end].kind == TN_STEP_KERNEL) {
+            end++;
+        }
+        const tn_segment segment = {
+            .first = first,
+            .count = end - first,
+            .is_replayable =
+                replays && executable->device->replay.begin && end - first >= SHORTEST_REPLAY,
+        };
+        if (!TN_PUSH(&executable->arena, &executable->segments, segment)) {
+            return tn_out_of_memory();
+        }
+    }
+    return NULL;
+}
+
+static void log_steps(const tn_executable *executable) {
+    bool lists_all = tn_log_enabled(TN_LOG_DEBUG);
+    for (size_t i = 0; i < executable->steps.count; i++) {
+        const tn_step *step = &executable->steps.items[i];
+        bool is_fallback = step->kind == TN_STEP_FALLBACK;
+        if (lists_all || (is_fallback && tn_log_enabled(TN_LOG_WARNING))) {
+            tn_text text = {0};
+            tn_step_format(step, &text);
+            tn_log_message(is_fallback ? TN_LOG_WARNING : TN_LOG_DEBUG, "%s step %zu: %s",
+                           executable->device->name, i, tn_text_string(&text));
+            tn_text_free(&text);
+        }
+    }
+}
+
+static tn_status plan_executable(tn_plan *plan) {
+    TN_TRY(make_steps(plan));
+    /* Copies wait, because aliasing removes most of them. */
+    TN_TRY(prepare_steps(plan, false));
+    tn_plan_aliases(plan);
+    TN_TRY(prepare_steps(plan, true));
+    TN_TRY(tn_plan_memory(plan));
+    log_steps(plan->executable);
+    return find_segments(plan->executable, plan->compilation->target->replays);
+}
+
+static tn_status compile_block(tn_compilation *compilation, const tn_source *source, size_t carried,
+                               bool is_body, tn_executable **out_executable) {
+    tn_lowering lowering = {
+        .compilation = compilation, .graph = compilation->graph, .is_body = is_body};
+    tn_lower(&lowering, source, carried);
+    TN_TRY(tn_graph_status(compilation->graph));
+    tn_arena arena = {0};
+    tn_plan plan = {.compilation = compilation, .lowering = &lowering, .arena = &arena};
+    tn_status status = plan_executable(&plan);
+    tn_arena_free(&arena);
+    if (status) {
+        tn_executable_free(plan.executable);
+    } else {
+        *out_executable = plan.executable;
+    }
+    return status;
+}
+
+static tn_status compile_child(tn_plan *plan, const tn_block *body, size_t carried,
+                               tn_executable **out_child) {
+    tn_executable *parent = plan->executable;
+    tn_source source = {
+        .block = body, .outputs = body->results.items, .output_count = body->results.count};
+    if (!tn_source_find_live(&source, plan->arena, true)) {
+        return tn_out_of_memory();
+    }
+    TN_TRY(compile_block(plan->compilation, &source, carried, true, out_child));
+    if (!TN_PUSH(&parent->arena, &parent->children, *out_child)) {
+        tn_executable_free(*out_child);
+        return tn_out_of_memory();
+    }
+    parent->may_set_status |= (*out_child)->may_set_status;
+    return NULL;
+}
+
+typedef TN_VECTOR(tn_place) place_list;
+
+/* Gives each slot of a child a place of its step: an operand, a result, or new scratch. */
+static const size_t *bind_child(tn_plan *plan, const tn_node *node, const tn_block *body,
+                                const tn_executable *child, size_t first_capture,
+                                place_list *places) {
+    tn_arena *arena = &plan->executable->arena;
+    size_t *indices = TN_NEW(arena, size_t, child->first_constant);
+    size_t declared = body->parameters.count - body->captures.count;
+    for (size_t slot = 0; indices && slot < child->first_constant; slot++) {
+        if (slot < child->status_slot) {
+            indices[slot] = slot < declared ? slot : first_capture + slot - declared;
+        } else if (slot > child->status_slot && slot < child->first_slab &&
+                   node->def->number == TN_OP_CASE) {
+            indices[slot] = node->operand_count + slot - child->status_slot - 1;
+        } else {
+            uint64_t bytes = slot == child->status_slot ? 0 : child->slots.items[slot].bytes;
+            indices[slot] = places->count;
+            (void)TN_PUSH(arena, places, (tn_place){.storage = tn_plan_storage(plan, bytes)});
+        }
+    }
+    return indices;
+}
+
+tn_status tn_plan_children(tn_plan *plan, const tn_node *node, tn_step *step) {
+    tn_op op = node->def->number;
+    tn_arena *arena = &plan->executable->arena;
+    place_list places = {step->places, step->place_count, step->place_count};
+    size_t first_capture = node->operand_count - tn_node_capture_count(node);
+    step->kind = op == TN_OP_CASE    ? TN_STEP_CASE
+                 : op == TN_OP_WHILE ? TN_STEP_WHILE
+                                     : TN_STEP_REPEAT;
+    step->repeats = op == TN_OP_REPEAT ? tn_node_ints(node, "count", NULL)[0] : 1;
+    step->children = TN_NEW(arena, tn_child, node->attr_count);
+    for (size_t i = 0; step->children && i < node->attr_count; i++) {
+        if (node->attrs[i].kind != TN_ATTR_BLOCK) {
+            continue;
+        }
+        const tn_block *body = node->attrs[i].block;
+        bool carries = tn_names_equal(node->attrs[i].name, "body");
+        tn_child *child = &step->children[op == TN_OP_WHILE ? carries : step->child_count];
+        TN_TRY(compile_child(plan, body, carries ? node->result_count : 0, &child->executable));
+        child->places = bind_child(plan, node, body, child->executable, first_capture, &places);
+        first_capture += body->captures.count;
+        step->child_count++;
+    }
+    step->places = places.items;
+    step->place_count = places.count;
+    return arena->failed || plan->arena->failed ? tn_out_of_memory() : NULL;
+}
+
+/* A symbol with no value keeps its number, in a graph where the others have become numbers. */
+static const int64_t *import_symbols(const tn_graph *source, tn_graph *graph,
+                                     const int64_t *values) {
+    size_t count = values ? tn_symbol_count(source) : 0;
+    int64_t *extents = TN_GRAPH_NEW(graph, int64_t, count);
+    for (size_t i = 0; extents && i < count; i++) {
+        int64_t symbol = tn_symbol(graph, tn_symbol_name(source, i),
+                                   tn_extent_bound(source, tn_symbol_extent(source, i)));
+        extents[i] = values[i] < 0 ? symbol : values[i];
+    }
+    return extents;
+}
+
+tn_status tn_executable_compile(const tn_target *target, const tn_source *source,
+                                const int64_t *symbols, tn_executable **out_executable) {
+    tn_device *device = target->device;
+    tn_graph *graph = tn_graph_new();
+    if (!graph) {
+        return tn_out_of_memory();
+    }
+    graph->borrows_bytes = true;
+    bool simplifies = !(device->info.flags & TN_DEVICE_AS_RECORDED);
+    tn_compilation compilation = {
+        .target = target,
+        .device = device,
+        .graph = graph,
+        .importer = {graph, import_symbols(source->block->graph, graph, symbols)},
+        .fuses = simplifies && tn_device_lists_op(device, TN_OP_FUSION, TN_ROLE_PRIMAL),
+        .simplifies = simplifies,
+    };
+    tn_executable *executable = NULL;
+    tn_status status = compile_block(&compilation, source, 0, false, &executable);
+    tn_graph_free(graph);
+    if (!status && device->compiler.finish) {
+        status = tn_device_status(device, device->compiler.finish(device->handle));
+    }
+    if (status) {
+        tn_executable_free(executable);
+        return status;
+    }
+    device->stats.programs_compiled++;
+    *out_executable = executable;
+    return NULL;
+}

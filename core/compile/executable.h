@@ -1,0 +1,136 @@
+/* What compiling makes of one block with known extents: a list of steps over numbered slots.
+ *
+ * The slots are, in order: the block's parameters, the variables, the status word, the outputs, the
+ * slabs of workspace, and the constants. Whoever runs it binds all but the last kind. An executable
+ * holds no reference to its device or to a variable. */
+#ifndef TENON_CORE_COMPILE_EXECUTABLE_H
+#define TENON_CORE_COMPILE_EXECUTABLE_H
+
+#include "core/compile/call.h"
+#include "core/compile/source.h"
+
+#include <tenon/program.h>
+
+typedef struct tn_executable tn_executable;
+
+typedef struct tn_target {
+    tn_device *device;
+    bool allows_fallback;
+    bool fuses;
+    bool replays;
+    uint32_t call_flags;
+} tn_target;
+
+/* A run-time extent that must be known before the rest can be compiled. The executable then
+ * computes only the size that the symbol comes from, as its one output. */
+typedef struct tn_probe {
+    bool is_needed;
+    size_t symbol;
+    int64_t limit;
+} tn_probe;
+
+typedef struct tn_binding {
+    tn_buffer buffer;
+    uint64_t offset;
+} tn_binding;
+
+typedef struct tn_slot {
+    tn_type type; /* of the first four kinds, if known */
+    uint64_t bytes;
+    bool is_used;
+    bool is_written;
+} tn_slot;
+
+/* Bytes of one run. Planning merges storages and gives each a slot and an offset. */
+typedef struct tn_storage {
+    struct tn_storage *merged;
+    uint64_t bytes;
+    uint64_t offset;
+    int64_t slot; /* -1 until it has one */
+    int64_t first_step;
+    int64_t last_step;
+    const void *constant;
+} tn_storage;
+
+typedef struct tn_place {
+    union {
+        tn_storage *storage; /* while compiling */
+        size_t slot;
+    };
+    uint64_t offset;
+} tn_place;
+
+typedef enum tn_step_kind {
+    TN_STEP_KERNEL,
+    TN_STEP_FALLBACK,
+    TN_STEP_HOST,
+    TN_STEP_WHILE,  /* children: the condition, the body */
+    TN_STEP_REPEAT, /* the body */
+    TN_STEP_CASE,   /* the branches; the first view is the index */
+} tn_step_kind;
+
+typedef struct tn_child {
+    tn_executable *executable;
+    const size_t *places; /* the step's place for each slot, up to the constants */
+} tn_child;
+
+typedef struct tn_step {
+    tn_step_kind kind;
+    tn_draft *draft;
+    tn_place *places; /* one per view, then scratch */
+    size_t place_count;
+    const tn_kernel *kernel;
+    void *state;
+    bool is_prepared;
+    bool is_copy; /* of all of one storage to all of another */
+    uint64_t scratch_bytes;
+    uint64_t *may_alias;
+    double flops;
+    const tn_op_def *def; /* of a host step */
+    tn_object *object;
+    tn_child *children;
+    size_t child_count;
+    int64_t repeats;
+} tn_step;
+
+#define TN_RECORDINGS 4
+
+/* Kernels in a row, which the plugin can replay, or else one step. */
+typedef struct tn_segment {
+    size_t first;
+    size_t count;
+    bool is_replayable;
+    size_t next_entry;
+    struct tn_recording {
+        uint64_t key; /* of the bindings; seen once if there is no handle yet */
+        bool is_current;
+        void *handle;
+    } recordings[TN_RECORDINGS];
+} tn_segment;
+
+struct tn_executable {
+    tn_arena arena;
+    tn_device *device;
+    tn_probe probe;
+    TN_VECTOR(tn_step) steps;
+    TN_VECTOR(tn_segment) segments;
+    TN_VECTOR(tn_slot) slots;
+    TN_VECTOR(tn_executable *) children;
+    TN_VECTOR(tn_object *) objects;
+    tn_binding *bindings;
+    size_t status_slot; /* the outputs follow it */
+    size_t first_slab;
+    size_t first_constant;
+    bool may_set_status; /* itself or in a child */
+    uint64_t decomposed_ops;
+};
+
+/* `symbols` has a value for each symbol of the source's graph, or -1. Hold the device's lock. */
+tn_status tn_executable_compile(const tn_target *target, const tn_source *source,
+                                const int64_t *symbols, tn_executable **out_executable);
+void tn_executable_free(tn_executable *executable);
+
+/* Appends a line's worth about a step, for logs and timelines. */
+void tn_step_format(const tn_step *step, tn_text *text);
+
+#endif

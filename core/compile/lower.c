@@ -1,0 +1,331 @@
+/* The walk of lowering, and the order in which it tries each way to run a node. */
+#include "core/autodiff/roles.h"
+#include "core/base/status.h"
+#include "core/compile/lowering.h"
+#include "core/graph/extent.h"
+
+enum { DEEPEST_DECOMPOSITION = 200 };
+
+typedef struct known_node {
+    const tn_node *node;
+    const tn_value *results;
+} known_node;
+
+static bool has_stopped(const tn_lowering *lowering) {
+    return lowering->graph->error || lowering->probed_size;
+}
+
+void tn_lower_keep(tn_lowering *lowering, tn_node *node, tn_kind kind, tn_value *out_results) {
+    tn_arena *arena = &lowering->graph->arena;
+    tn_block *block = lowering->block;
+    bool fits = true;
+    while (fits && lowering->kinds.count < block->nodes.count) {
+        fits = TN_PUSH(arena, &lowering->kinds, TN_KIND_LEAF);
+    }
+    node->index = (uint32_t)block->nodes.count;
+    if (!fits || !TN_PUSH(arena, &lowering->kinds, kind) || !TN_PUSH(arena, &block->nodes, node)) {
+        tn_graph_fail_with(lowering->graph, tn_out_of_memory());
+    }
+    for (size_t i = 0; i < node->result_count; i++) {
+        out_results[i] = &node->results[i];
+    }
+}
+
+static void keep_on_whole_operands(tn_lowering *lowering, tn_node *node, tn_kind kind,
+                                   tn_value *out_results) {
+    for (size_t i = 0; i < node->operand_count; i++) {
+        node->operands[i] = tn_lower_whole(lowering, node->operands[i]);
+    }
+    tn_lower_keep(lowering, node, kind, out_results);
+}
+
+static void lower_control(tn_lowering *lowering, tn_node *node, tn_value *out_results) {
+    keep_on_whole_operands(lowering, node, TN_KIND_CONTROL, out_results);
+    for (size_t i = 0; node->def->number != TN_OP_CASE && i < node->result_count; i++) {
+        out_results[i] = tn_loop_keeps(node, i) ? node->operands[i] : out_results[i];
+    }
+}
+
+static void lower_truncation(tn_lowering *lowering, const tn_node *node, tn_value *out_results) {
+    tn_value x = node->operands[0];
+    int64_t axis = tn_node_int(node, "axis");
+    int64_t extent = tn_node_ints(node, "extent", NULL)[0];
+    if (tn_extent_is_known(extent)) {
+        tn_layout layout = tn_view_layout(x);
+        int64_t strides[TN_MAX_RANK];
+        tn_layout_strides(layout, strides);
+        layout.strides = strides;
+        layout.shape = node->results[0].type.shape;
+        out_results[0] = tn_lower_view(lowering, tn_view_base(x), layout);
+    } else if (lowering->is_body) {
+        tn_rule_fail(node, "a size that a run computes is not supported in a loop or a branch");
+    } else {
+        lowering->probed_size = node->operands[1];
+        lowering->probe = (tn_probe){.is_needed = true,
+                                     .symbol = (size_t)tn_extent_symbol(lowering->graph, extent),
+                                     .limit = x->type.shape[axis]};
+    }
+}
+
+static bool lower_own_op(tn_lowering *lowering, tn_node *node, tn_value *out_results) {
+    switch (node->role == TN_ROLE_PRIMAL ? node->def->number : 0) {
+    case TN_OP_CONSTANT:
+        tn_lower_keep(lowering, node, TN_KIND_LEAF, out_results);
+        return true;
+    case TN_OP_ASSERT:
+        tn_lower_assert(lowering, node);
+        return true;
+    case TN_OP_BARRIER:
+        keep_on_whole_operands(lowering, node, TN_KIND_BARRIER, out_results);
+        return true;
+    case TN_OP_WHILE:
+    case TN_OP_REPEAT:
+    case TN_OP_CASE:
+        lower_control(lowering, node, out_results);
+        return true;
+    default:
+        if (node->def->run_on_host) {
+            keep_on_whole_operands(lowering, node, TN_KIND_HOST, out_results);
+        }
+        return node->def->run_on_host != NULL;
+    }
+}
+
+static bool check_decomposition(const tn_node *node, const tn_value *results) {
+    for (size_t i = 0; i < node->result_count; i++) {
+        tn_type type = node->results[i].type;
+        if (!results[i] || results[i]->type.dtype != type.dtype ||
+            !tn_shape_matches(tn_node_graph(node), results[i]->type, type)) {
+            return tn_rule_fail(node, "its decomposition gives result %zu another type", i);
+        }
+    }
+    return true;
+}
+
+static bool lower_decomposition(tn_lowering *lowering, const tn_node *node, tn_value *out_results) {
+    tn_graph *graph = lowering->graph;
+    if (lowering->depth > DEEPEST_DECOMPOSITION) {
+        return !tn_rule_fail(node, "its decomposition does not end");
+    }
+    tn_block *scratch = tn_block_begin(graph);
+    if (!scratch || !tn_decompose(node, out_results) || graph->error ||
+        !check_decomposition(node, out_results)) {
+        tn_block_end(graph, scratch, NULL, 0);
+        return graph->error != NULL;
+    }
+    bool was_guarded = lowering->is_guarded;
+    lowering->decomposed_ops += lowering->depth == 0;
+    lowering->is_guarded |= node->def->guard != NULL;
+    tn_lower_scratch(lowering, scratch, out_results, node->result_count);
+    lowering->is_guarded = was_guarded;
+    return true;
+}
+
+static void lower_guard(tn_lowering *lowering, const tn_node *node) {
+    if (node->def->guard && !lowering->is_guarded && node->role <= TN_ROLE_FORWARD) {
+        tn_block *scratch = tn_block_begin(lowering->graph);
+        if (scratch) {
+            node->def->guard(node);
+            tn_lower_scratch(lowering, scratch, NULL, 0);
+        }
+    }
+}
+
+static bool has_open_extent(const tn_lowering *lowering, const tn_node *node) {
+    if (!tn_symbol_count(lowering->graph)) {
+        return false;
+    }
+    bool is_open = node->def->number == TN_OP_EXTENT &&
+                   !tn_extent_is_known(tn_node_ints(node, "extent", NULL)[0]);
+    for (size_t i = 0; i < node->operand_count; i++) {
+        is_open |= !tn_shape_is_known(node->operands[i]->type);
+    }
+    for (size_t i = 0; i < node->result_count; i++) {
+        is_open |= !tn_shape_is_known(node->results[i].type);
+    }
+    return is_open;
+}
+
+static void choose_lowering(tn_lowering *lowering, tn_node *node, tn_value *out_results) {
+    if (node->def->number == TN_OP_DYNAMIC_TRUNCATE && tn_shape_is_known(node->operands[0]->type)) {
+        lower_truncation(lowering, node, out_results);
+        return;
+    }
+    if (has_open_extent(lowering, node)) {
+        /* Only an op that holds the truncation which defines the extent can go on. */
+        if (!tn_node_has_effects(node) || !lower_decomposition(lowering, node, out_results)) {
+            tn_rule_fail(node, "an extent has no value: no input of this run has it on an axis");
+        }
+        return;
+    }
+    bool simplifies = lowering->compilation->simplifies;
+    lower_guard(lowering, node);
+    bool is_done = has_stopped(lowering) || tn_simplify_empty(lowering, node, out_results) ||
+                   (simplifies && tn_simplify(lowering, node, out_results)) ||
+                   lower_own_op(lowering, node, out_results) ||
+                   (simplifies && tn_lower_shape_op(lowering, node, out_results)) ||
+                   tn_dispatch_to_plugin(lowering, node, out_results) ||
+                   (!simplifies && tn_lower_shape_op(lowering, node, out_results)) ||
+                   lower_decomposition(lowering, node, out_results) ||
+                   tn_dispatch_widened(lowering, node, out_results);
+    if (!is_done) {
+        tn_dispatch_to_reference(lowering, node, out_results);
+    }
+}
+
+static bool is_known_as(const void *item, const void *node) {
+    return tn_nodes_equal(((const known_node *)item)->node, node);
+}
+
+/* The lowered results of the op, or NULL once lowering has stopped. */
+static const tn_value *lower_spec(tn_lowering *lowering, const tn_node_spec *spec) {
+    tn_graph *graph = lowering->graph;
+    /* Recording applies the shape rule. The node enters the block only if it is kept. */
+    tn_node *node = has_stopped(lowering) ? NULL : tn_emit_spec(graph, spec);
+    if (!node) {
+        return NULL;
+    }
+    lowering->block->nodes.count--;
+    bool merges = lowering->compilation->simplifies && !(node->def->flags & TN_OP_DISTINCT) &&
+                  !tn_node_has_effects(node);
+    uint64_t hash = merges ? tn_node_hash(node) : 0;
+    known_node *known = merges ? tn_index_find(&lowering->known, hash, is_known_as, node) : NULL;
+    if (known) {
+        return known->results;
+    }
+    tn_value *results = TN_GRAPH_NEW(graph, tn_value, node->result_count + 1);
+    known = TN_GRAPH_NEW(graph, known_node, 1);
+    if (!known) {
+        return NULL;
+    }
+    choose_lowering(lowering, node, results);
+    *known = (known_node){node, results};
+    if (merges && !tn_index_add(&lowering->known, &graph->arena, hash, known)) {
+        tn_graph_fail_with(graph, tn_out_of_memory());
+    }
+    return has_stopped(lowering) ? NULL : results;
+}
+
+tn_value tn_lower_spec(tn_lowering *lowering, const tn_node_spec *spec) {
+    lowering->depth++;
+    const tn_value *results = lower_spec(lowering, spec);
+    lowering->depth--;
+    return results ? results[0] : lowering->graph->poison;
+}
+
+tn_value tn_lower_op(tn_lowering *lowering, tn_op op, const tn_value *operands,
+                     size_t operand_count, const tn_attr *attrs, size_t attr_count) {
+    const tn_node_spec spec = {
+        lowering->graph->find_op(op), TN_ROLE_PRIMAL, operands, operand_count, attrs, attr_count};
+    return tn_lower_spec(lowering, &spec);
+}
+
+/* `values` has the lowered form of each parameter and variable, and gets the rest. */
+static void lower_nodes(tn_lowering *lowering, const tn_block *block, const bool *live,
+                        tn_value *values) {
+    for (size_t i = 0; i < block->nodes.count && !has_stopped(lowering); i++) {
+        const tn_node *first = block->nodes.items[i];
+        if (!live[i] || (first->result_count && values[first->results[0].id])) {
+            continue;
+        }
+        const tn_node *node = first;
+        while (node->twin && live[node->twin->index]) {
+            node = node->twin;
+        }
+        tn_value few[4];
+        tn_value *operands = node->operand_count <= TN_COUNT_OF(few)
+                                 ? few
+                                 : TN_GRAPH_NEW(lowering->graph, tn_value, node->operand_count);
+        for (size_t j = 0; operands && j < node->operand_count; j++) {
+            operands[j] = values[node->operands[j]->id];
+        }
+        tn_node_spec spec = tn_import_spec(&lowering->compilation->importer, node, operands);
+        const tn_value *results = lower_spec(lowering, &spec);
+        for (const tn_node *served = first; results; served = served->twin) {
+            for (size_t j = 0; j < served->result_count; j++) {
+                values[served->results[j].id] = results[j];
+            }
+            if (served == node) {
+                break;
+            }
+        }
+    }
+}
+
+void tn_lower_scratch(tn_lowering *lowering, tn_block *scratch, tn_value *values, size_t count) {
+    tn_graph *graph = lowering->graph;
+    scratch = tn_block_end(graph, scratch, values, count);
+    bool *live = scratch ? TN_GRAPH_NEW(graph, bool, scratch->nodes.count) : NULL;
+    tn_value *lowered = live ? TN_GRAPH_NEW(graph, tn_value, scratch->value_count) : NULL;
+    if (lowered) {
+        for (size_t i = 0; i < scratch->captures.count; i++) {
+            lowered[scratch->parameters.items[i]->id] = scratch->captures.items[i];
+        }
+        for (size_t i = 0; i < count; i++) {
+            live[scratch->results.items[i]->node->index] = true;
+        }
+        tn_spread_liveness(scratch, live, true);
+        lowering->depth++;
+        lower_nodes(lowering, scratch, live, lowered);
+        lowering->depth--;
+    }
+    for (size_t i = 0; i < count; i++) {
+        values[i] = !lowered || has_stopped(lowering) ? graph->poison
+                                                      : lowered[scratch->results.items[i]->id];
+    }
+}
+
+static void add_parameters(tn_lowering *lowering, const tn_value *sources, size_t count,
+                           tn_value *values) {
+    for (size_t i = 0; i < count; i++) {
+        tn_type type = tn_import_type(&lowering->compilation->importer, tn_value_graph(sources[i]),
+                                      sources[i]->type);
+        values[sources[i]->id] = tn_block_add_parameter(lowering->block, type, NULL);
+    }
+}
+
+static void lower_results(tn_lowering *lowering, const tn_source *source, size_t carried,
+                          const tn_value *values) {
+    tn_assignment *assignments =
+        TN_GRAPH_NEW(lowering->graph, tn_assignment, source->assignment_count);
+    for (size_t i = 0; assignments && i < source->assignment_count; i++) {
+        assignments[i].variable = values[source->assignments[i].variable->id];
+        assignments[i].value = values[source->assignments[i].value->id];
+    }
+    size_t first_output = lowering->block->parameters.count + 1;
+    for (size_t i = 0; i < source->output_count; i++) {
+        tn_lower_write(lowering, i < carried ? i : first_output + i - carried,
+                       values[source->outputs[i]->id]);
+    }
+    if (assignments) {
+        tn_lower_assignments(lowering, assignments, source->assignment_count);
+    }
+}
+
+void tn_lower(tn_lowering *lowering, const tn_source *source, size_t carried) {
+    tn_graph *graph = lowering->graph;
+    const tn_block *block = source->block;
+    tn_value *values = TN_GRAPH_NEW(graph, tn_value, block->value_count);
+    lowering->is_assigned =
+        TN_GRAPH_NEW(graph, bool, block->parameters.count + source->variable_count + 1);
+    lowering->block = tn_block_begin(graph);
+    if (!lowering->block) {
+        return;
+    }
+    add_parameters(lowering, block->parameters.items, block->parameters.count, values);
+    add_parameters(lowering, source->variables, source->variable_count, values);
+    for (size_t i = 0; i < source->assignment_count && !graph->error; i++) {
+        lowering->is_assigned[values[source->assignments[i].variable->id]->node->index] = true;
+    }
+    lower_nodes(lowering, block, source->live, values);
+    if (lowering->probed_size) {
+        tn_value size = lowering->probed_size;
+        lowering->probed_size = NULL;
+        lowering->failure = NULL;
+        tn_lower_write(lowering, lowering->block->parameters.count + 1, size);
+        tn_lower_assignments(lowering, NULL, 0);
+    } else if (!graph->error) {
+        lower_results(lowering, source, carried, values);
+    }
+    tn_block_end(graph, lowering->block, NULL, 0);
+}

@@ -1,0 +1,125 @@
+/* Lowering: one walk over a recorded block that simplifies it and decomposes each op until the
+ * plugin, or the core, takes what is left. Its result is a block of another graph, in which every
+ * value is either dense or one VIEW of a dense one. */
+#ifndef TENON_CORE_COMPILE_LOWERING_H
+#define TENON_CORE_COMPILE_LOWERING_H
+
+#include "core/compile/call.h"
+#include "core/compile/executable.h"
+#include "core/compile/source.h"
+
+/* How a lowered node will run. */
+typedef enum tn_kind {
+    TN_KIND_LEAF, /* a parameter or a constant */
+    TN_KIND_VIEW,
+    TN_KIND_FUSIBLE,
+    TN_KIND_ASSEMBLE,
+    TN_KIND_BARRIER,
+    TN_KIND_KERNEL, /* the plugin's, or else the reference's */
+    TN_KIND_HOST,
+    TN_KIND_CONTROL,
+} tn_kind;
+
+/* What the executables of one program share while they are compiled. */
+typedef struct tn_compilation {
+    const tn_target *target;
+    tn_device *device;
+    tn_graph *graph;      /* holds every lowered block, and the first error */
+    tn_importer importer; /* from the recorded graph */
+    tn_index fusible;     /* the plugin's answers on lone fusions */
+    bool fuses;
+    bool simplifies;
+} tn_compilation;
+
+/* A value that a run leaves in a slot. */
+typedef struct tn_write {
+    size_t slot;
+    tn_value value;
+} tn_write;
+
+typedef struct tn_lowering {
+    tn_compilation *compilation;
+    tn_graph *graph;
+    tn_block *block;          /* its parameters are the executable's first slots */
+    TN_VECTOR(uint8_t) kinds; /* by node index */
+    TN_VECTOR(tn_write) writes;
+    tn_index known; /* nodes that were lowered already */
+    int32_t depth;  /* of decomposition */
+    bool is_guarded;
+    bool is_body;
+    uint64_t decomposed_ops;
+
+    tn_value failure;    /* the status word that this block's assertions call for, if it has any */
+    bool *is_assigned;   /* by parameter number */
+    tn_index saved_rows; /* what scatters into variables have overwritten */
+
+    /* Set when lowering has stopped at a run-time extent that has no value yet. */
+    tn_probe probe;
+    tn_value probed_size;
+} tn_lowering;
+
+/* ---- lower.c ---- */
+
+/* Lowers `source` into a new block. The first `carried` outputs go back to the parameters. */
+void tn_lower(tn_lowering *lowering, const tn_source *source, size_t carried);
+/* Lowers one op on lowered operands, and gives its first result. */
+tn_value tn_lower_op(tn_lowering *lowering, tn_op op, const tn_value *operands,
+                     size_t operand_count, const tn_attr *attrs, size_t attr_count);
+tn_value tn_lower_spec(tn_lowering *lowering, const tn_node_spec *spec);
+/* Ends a scratch body that was recorded on lowered values, lowers it, and updates `values`. */
+void tn_lower_scratch(tn_lowering *lowering, tn_block *scratch, tn_value *values, size_t count);
+/* Appends a node to the lowered block and gives its results. */
+void tn_lower_keep(tn_lowering *lowering, tn_node *node, tn_kind kind, tn_value *out_results);
+
+/* ---- dispatch.c ---- */
+
+/* Keeps the node if the plugin takes it. */
+bool tn_dispatch_to_plugin(tn_lowering *lowering, tn_node *node, tn_value *out_results);
+/* Computes in f32 what the plugin can store, but not compute, in 16 bits. */
+bool tn_dispatch_widened(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
+void tn_dispatch_to_reference(tn_lowering *lowering, tn_node *node, tn_value *out_results);
+
+/* ---- simplify.c ---- */
+
+/* True if it has found simpler values for the node's results. */
+bool tn_simplify(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
+/* The same for empty results and operands, which no kernel but the reference's has to handle. */
+bool tn_simplify_empty(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
+
+/* ---- views.c ---- */
+
+/* Lowers the shape ops, to VIEW and ASSEMBLE. False for any other op. */
+bool tn_lower_shape_op(tn_lowering *lowering, tn_node *node, tn_value *out_results);
+/* The dense value that `value` shows, and how. */
+tn_value tn_view_base(tn_value value);
+tn_layout tn_view_layout(tn_value value);
+tn_value tn_lower_view(tn_lowering *lowering, tn_value base, tn_layout layout);
+/* `value` as all of a dense value, copied if need be. */
+tn_value tn_lower_whole(tn_lowering *lowering, tn_value value);
+/* Where piece `index` of an ASSEMBLE node goes. Later pieces overwrite earlier ones. */
+tn_layout tn_piece_layout(const tn_node *node, size_t index);
+/* A sum of two assemblies whose pieces meet only constants, as one assembly, or NULL. */
+tn_value tn_add_assemblies(tn_lowering *lowering, const tn_node *sum);
+
+/* ---- effects.c ---- */
+
+void tn_lower_assert(tn_lowering *lowering, const tn_node *node);
+/* To be called before a ROW_SCATTER is kept, so that an assignment of it can be undone. */
+void tn_save_scattered_rows(tn_lowering *lowering, const tn_node *scatter);
+/* Adds the status word's parameter, and the writes of it and of these assignments. */
+void tn_lower_assignments(tn_lowering *lowering, const tn_assignment *assignments, size_t count);
+void tn_lower_write(tn_lowering *lowering, size_t slot, tn_value value);
+
+/* ---- merge.c ---- */
+
+uint64_t tn_node_hash(const tn_node *node);
+/* Whether they are the same op on the same operands. */
+bool tn_nodes_equal(const tn_node *a, const tn_node *b);
+
+/* Whether a loop hands carried value `index` on unchanged. */
+static inline bool tn_loop_keeps(const tn_node *loop, size_t index) {
+    const tn_block *body = tn_node_block(loop, "body");
+    return body->results.items[index] == body->parameters.items[index];
+}
+
+#endif

@@ -1,0 +1,210 @@
+#include "core/compile/source.h"
+
+#include "core/base/status.h"
+#include "core/graph/extent.h"
+
+void tn_spread_liveness(const tn_block *block, bool *live, bool effects) {
+    effects &= block->has_effects;
+    for (size_t i = block->nodes.count; i-- > 0;) {
+        const tn_node *node = block->nodes.items[i];
+        live[i] |= effects && tn_node_has_effects(node);
+        for (size_t j = 0; live[i] && j < node->operand_count; j++) {
+            live[node->operands[j]->node->index] = true;
+        }
+    }
+}
+
+bool tn_source_find_variables(tn_source *source, tn_arena *arena) {
+    tn_value_vector variables = {0};
+    for (size_t i = 0; i < source->block->nodes.count; i++) {
+        tn_node *node = source->block->nodes.items[i];
+        if (source->live[i] && node->def->number == TN_OP_VARIABLE &&
+            !TN_PUSH(arena, &variables, &node->results[0])) {
+            return false;
+        }
+    }
+    source->variables = variables.items;
+    source->variable_count = variables.count;
+    return true;
+}
+
+bool tn_source_find_live(tn_source *source, tn_arena *arena, bool effects) {
+    bool *live = TN_NEW(arena, bool, source->block->nodes.count);
+    if (!live) {
+        return false;
+    }
+    for (size_t i = 0; i < source->output_count; i++) {
+        live[source->outputs[i]->node->index] = true;
+    }
+    for (size_t i = 0; i < source->assignment_count; i++) {
+        live[source->assignments[i].variable->node->index] = true;
+        live[source->assignments[i].value->node->index] = true;
+    }
+    tn_spread_liveness(source->block, live, effects);
+    source->live = live;
+    return tn_source_find_variables(source, arena);
+}
+
+static bool holds_symbol(const tn_attr *attr) {
+    for (size_t i = 0; attr->kind == TN_ATTR_INTS && i < attr->count; i++) {
+        if (!tn_extent_is_known(attr->ints[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Every symbolic extent starts in some node's attribute. */
+static bool block_is_symbolic(const tn_block *block, const bool *live) {
+    for (size_t i = 0; i < block->nodes.count; i++) {
+        const tn_node *node = block->nodes.items[i];
+        bool counts = !live || live[i] || node->def->number == TN_OP_PARAMETER;
+        for (size_t j = 0; counts && j < node->attr_count; j++) {
+            const tn_attr *attr = &node->attrs[j];
+            if (attr->kind == TN_ATTR_BLOCK ? block_is_symbolic(attr->block, NULL)
+                                            : holds_symbol(attr)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+bool tn_source_is_symbolic(const tn_source *source) {
+    return tn_symbol_count(source->block->graph) && block_is_symbolic(source->block, source->live);
+}
+
+static const int64_t *import_extents(const tn_importer *importer, const tn_graph *graph,
+                                     const int64_t *extents, size_t count) {
+    int64_t *copy = TN_GRAPH_NEW(importer->target, int64_t, count);
+    for (size_t i = 0; copy && i < count; i++) {
+        copy[i] = tn_extent_substitute(graph, extents[i], importer->target, importer->symbols);
+    }
+    return copy ? copy : extents;
+}
+
+tn_type tn_import_type(const tn_importer *importer, const tn_graph *graph, tn_type type) {
+    if (graph != importer->target && !tn_shape_is_known(type)) {
+        type.shape = import_extents(importer, graph, type.shape, (size_t)type.rank);
+    }
+    return type;
+}
+
+/* Copies the parameters and the live nodes into the current block. Gives each value's copy. */
+static tn_value *import_nodes(const tn_importer *importer, const tn_block *block,
+                              const bool *live) {
+    tn_graph *target = importer->target;
+    tn_value *values = TN_GRAPH_NEW(target, tn_value, block->value_count);
+    tn_node **copies = TN_GRAPH_NEW(target, tn_node *, block->nodes.count);
+    for (size_t i = 0; i < block->parameters.count && !target->error; i++) {
+        tn_value parameter = block->parameters.items[i];
+        values[parameter->id] = tn_block_add_parameter(
+            target->current, tn_import_type(importer, block->graph, parameter->type),
+            tn_node_text(parameter->node, "name"));
+    }
+    for (size_t i = 0; i < block->nodes.count && !target->error; i++) {
+        const tn_node *node = block->nodes.items[i];
+        if (node->def->number == TN_OP_PARAMETER || (live && !live[i])) {
+            continue;
+        }
+        tn_value *operands = TN_GRAPH_NEW(target, tn_value, node->operand_count);
+        for (size_t j = 0; operands && j < node->operand_count; j++) {
+            operands[j] = values[node->operands[j]->id];
+        }
+        tn_node_spec spec = tn_import_spec(importer, node, operands);
+        copies[i] = tn_emit_spec(target, &spec);
+        for (size_t j = 0; j < node->result_count; j++) {
+            values[node->results[j].id] = tn_result(target, copies[i], j);
+        }
+    }
+    for (size_t i = 0; i < block->nodes.count && !target->error; i++) {
+        const tn_node *twin = block->nodes.items[i]->twin;
+        if (copies[i] && twin) {
+            copies[i]->twin = copies[twin->index];
+        }
+    }
+    return target->error ? NULL : values;
+}
+
+static tn_value *map_values(tn_graph *target, const tn_value *copies, const tn_value *values,
+                            size_t count) {
+    tn_value *mapped = TN_GRAPH_NEW(target, tn_value, count);
+    for (size_t i = 0; mapped && copies && i < count; i++) {
+        mapped[i] = copies[values[i]->id];
+    }
+    return mapped;
+}
+
+static const tn_block *import_body(const tn_importer *importer, const tn_block *body) {
+    tn_graph *target = importer->target;
+    tn_block *copy = tn_block_begin(target);
+    const tn_value *values = copy ? import_nodes(importer, body, NULL) : NULL;
+    copy = tn_block_end(target, copy,
+                        map_values(target, values, body->results.items, body->results.count),
+                        body->results.count);
+    if (copy) {
+        copy->captures.count = body->captures.count;
+    }
+    return copy;
+}
+
+tn_node_spec tn_import_spec(const tn_importer *importer, const tn_node *node,
+                            const tn_value *operands) {
+    tn_node_spec spec = {node->def,           node->role,  operands,
+                         node->operand_count, node->attrs, node->attr_count};
+    const tn_graph *graph = tn_node_graph(node);
+    tn_attr *attrs = NULL;
+    for (size_t i = 0; graph != importer->target && i < node->attr_count; i++) {
+        const tn_attr *attr = &node->attrs[i];
+        if (attr->kind != TN_ATTR_BLOCK && !holds_symbol(attr)) {
+            continue;
+        }
+        if (!attrs) {
+            attrs = TN_GRAPH_NEW(importer->target, tn_attr, node->attr_count);
+            if (!attrs) {
+                break;
+            }
+            spec.attrs = memcpy(attrs, node->attrs, node->attr_count * sizeof(*attrs));
+        }
+        if (attr->kind == TN_ATTR_BLOCK) {
+            attrs[i].block = import_body(importer, attr->block);
+        } else {
+            attrs[i].ints = import_extents(importer, graph, attr->ints, attr->count);
+        }
+    }
+    return spec;
+}
+
+static void copy_source(const tn_source *source, tn_graph *copy, tn_source *out_source) {
+    const tn_graph *graph = source->block->graph;
+    int64_t *symbols = TN_GRAPH_NEW(copy, int64_t, tn_symbol_count(graph));
+    for (size_t i = 0; symbols && i < tn_symbol_count(graph); i++) {
+        symbols[i] = tn_symbol(copy, tn_symbol_name(graph, i),
+                               tn_extent_bound(graph, tn_symbol_extent(graph, i)));
+    }
+    const tn_value *values =
+        import_nodes(&(tn_importer){copy, symbols}, source->block, source->live);
+    tn_assignment *assignments = TN_GRAPH_NEW(copy, tn_assignment, source->assignment_count);
+    for (size_t i = 0; values && assignments && i < source->assignment_count; i++) {
+        assignments[i].variable = values[source->assignments[i].variable->id];
+        assignments[i].value = values[source->assignments[i].value->id];
+    }
+    *out_source = (tn_source){
+        .block = copy->root,
+        .outputs = map_values(copy, values, source->outputs, source->output_count),
+        .output_count = source->output_count,
+        .assignments = assignments,
+        .assignment_count = source->assignment_count,
+    };
+    if (!copy->error && !tn_source_find_live(out_source, &copy->arena, true)) {
+        tn_graph_fail_with(copy, tn_out_of_memory());
+    }
+}
+
+tn_status tn_source_copy(const tn_source *source, tn_graph **out_graph, tn_source *out_source) {
+    *out_graph = tn_graph_new();
+    if (*out_graph) {
+        copy_source(source, *out_graph, out_source);
+    }
+    return tn_graph_status(*out_graph);
+}

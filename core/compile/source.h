@@ -1,0 +1,41 @@
+/* The part of a recorded graph that a program is made from, and copying it to another graph. */
+#ifndef TENON_CORE_COMPILE_SOURCE_H
+#define TENON_CORE_COMPILE_SOURCE_H
+
+#include "core/graph/op.h"
+
+typedef struct tn_source {
+    const tn_block *block;
+    const bool *live; /* by node index */
+    const tn_value *outputs;
+    size_t output_count;
+    const tn_assignment *assignments;
+    size_t assignment_count;
+    const tn_value *variables; /* the live ones, in order */
+    size_t variable_count;
+} tn_source;
+
+/* Marks every node that a marked node needs, and with `effects` every node that has one. */
+void tn_spread_liveness(const tn_block *block, bool *live, bool effects);
+/* Sets `live` and `variables` from the other fields. False when memory has run out. */
+bool tn_source_find_live(tn_source *source, tn_arena *arena, bool effects);
+/* Sets `variables` from `live`. */
+bool tn_source_find_variables(tn_source *source, tn_arena *arena);
+/* Whether a live node has a symbolic extent. */
+bool tn_source_is_symbolic(const tn_source *source);
+
+/* Copies from one graph to another. `symbols` has what each of the former's symbols becomes. */
+typedef struct tn_importer {
+    tn_graph *target;
+    const int64_t *symbols;
+} tn_importer;
+
+/* `node` as the target can record it, on these operands. A failure is left in the target. */
+tn_node_spec tn_import_spec(const tn_importer *importer, const tn_node *node,
+                            const tn_value *operands);
+tn_type tn_import_type(const tn_importer *importer, const tn_graph *graph, tn_type type);
+
+/* A new graph with the inputs and the live nodes of `source`, and the same symbols. */
+tn_status tn_source_copy(const tn_source *source, tn_graph **out_graph, tn_source *out_source);
+
+#endif

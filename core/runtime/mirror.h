@@ -1,0 +1,18 @@
+/* Host copies of the memory that a call's views reach, on which the reference can run. */
+#ifndef TENON_CORE_RUNTIME_MIRROR_H
+#define TENON_CORE_RUNTIME_MIRROR_H
+
+#include "core/compile/call.h"
+
+typedef struct tn_mirror {
+    tn_view view;     /* on the host copy */
+    tn_buffer origin; /* where the copy is from */
+    uint64_t origin_offset;
+    uint64_t bytes;
+} tn_mirror;
+
+/* One per view of the draft, operands first, in the arena. Only `ROW_SCATTER` shares one. */
+tn_status tn_mirror_views(tn_device *device, const tn_draft *draft, tn_arena *arena,
+                          tn_mirror **out_mirrors);
+
+#endif

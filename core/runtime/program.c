@@ -1,0 +1,224 @@
+#include "core/runtime/program.h"
+
+#include "core/base/environment.h"
+#include "core/base/status.h"
+#include "core/graph/extent.h"
+
+/* After this many sizes, kernels are asked to take their extents at launch. */
+enum { SIZES_WITH_OWN_KERNELS = 3 };
+
+void tn_program_release_workspace(tn_program *program) {
+    for (size_t i = 0; i < program->slabs.count; i++) {
+        tn_slab *slab = &program->slabs.items[i];
+        tn_device_free(program->target.device, slab->buffer, slab->bytes);
+        *slab = (tn_slab){0};
+    }
+}
+
+tn_status tn_program_bind_workspace(tn_program *program, tn_executable *executable) {
+    for (size_t slot = executable->first_slab; slot < executable->first_constant; slot++) {
+        size_t index = slot - executable->first_slab;
+        if (index == program->slabs.count &&
+            !TN_PUSH(&program->arena, &program->slabs, (tn_slab){0})) {
+            return tn_out_of_memory();
+        }
+        tn_slab *slab = &program->slabs.items[index];
+        uint64_t bytes = executable->slots.items[slot].bytes;
+        if (slab->bytes < bytes) {
+            tn_device_free(executable->device, slab->buffer, slab->bytes);
+            slab->bytes = 0;
+            program->workspace_serial = tn_next_serial();
+            TN_TRY(tn_device_allocate(executable->device, bytes, &slab->buffer));
+            slab->bytes = bytes;
+        }
+        executable->bindings[slot].buffer = slab->buffer;
+    }
+    return NULL;
+}
+
+void tn_program_free(tn_program *program) {
+    if (!program) {
+        return;
+    }
+    tn_device *device = program->target.device;
+    tn_device_lock(device);
+    for (size_t i = 0; i < TN_SPECIALISATIONS; i++) {
+        tn_executable_free(program->specialisations[i].executable);
+    }
+    tn_program_release_workspace(program);
+    tn_device_unlock(device);
+    tn_graph_free(program->graph);
+    for (size_t i = 0; program->variables && i < program->variable_count; i++) {
+        tn_tensor_release(program->variables[i]);
+    }
+    tn_device_release(program->variables ? device : NULL);
+    tn_arena_free(&program->arena);
+    tn_free(program);
+}
+
+tn_status tn_program_specialise(tn_program *program, tn_executable **out_executable) {
+    size_t bytes = program->symbol_count * sizeof(int64_t);
+    tn_specialisation *oldest = program->specialisations;
+    for (size_t i = 0; i < TN_SPECIALISATIONS; i++) {
+        tn_specialisation *entry = &program->specialisations[i];
+        if (entry->executable && (!bytes || memcmp(entry->symbols, program->symbols, bytes) == 0)) {
+            entry->last_use = ++program->clock;
+            *out_executable = entry->executable;
+            return NULL;
+        }
+        oldest = entry->last_use < oldest->last_use ? entry : oldest;
+    }
+    oldest->symbols =
+        oldest->symbols ? oldest->symbols : tn_arena_allocate(&program->arena, bytes, 1);
+    if (!oldest->symbols) {
+        return tn_out_of_memory();
+    }
+    bool varies = program->sizes_compiled >= SIZES_WITH_OWN_KERNELS;
+    program->target.call_flags = varies ? TN_CALL_EXTENTS_VARY : 0;
+    TN_TRY(tn_executable_compile(&program->target, &program->source, program->symbols,
+                                 out_executable));
+    program->sizes_compiled += !(*out_executable)->probe.is_needed;
+    tn_executable_free(oldest->executable);
+    oldest->executable = *out_executable;
+    oldest->last_use = ++program->clock;
+    memcpy(oldest->symbols, program->symbols, bytes);
+    return NULL;
+}
+
+static tn_status read_options(const tn_compile_options *options, tn_target *target) {
+    TN_TRY(tn_environment_switch(TN_ENV_FUSION, options->fusion, true, &target->fuses));
+    target->allows_fallback = options->fallback == TN_DEFAULT ? target->device->allows_fallback
+                                                              : options->fallback == TN_ON;
+    return tn_environment_switch(TN_ENV_REPLAY, options->replay, true, &target->replays);
+}
+
+static tn_status start_program(tn_program *program, const tn_source *source,
+                               const tn_compile_options *options) {
+    tn_device *device = program->target.device;
+    TN_TRY(read_options(options, &program->target));
+    program->input_count = source->block->parameters.count;
+    program->output_count = source->output_count;
+    program->variable_count = source->variable_count;
+    program->input_names = TN_NEW(&program->arena, const char *, program->input_count);
+    for (size_t i = 0; program->input_names && i < program->input_count; i++) {
+        const char *name = tn_node_text(source->block->parameters.items[i]->node, "name");
+        program->input_names[i] = tn_arena_text(&program->arena, name ? name : "");
+    }
+    bool is_symbolic = tn_source_is_symbolic(source);
+    program->symbol_count = is_symbolic ? tn_symbol_count(source->block->graph) : 0;
+    program->symbols = TN_NEW(&program->arena, int64_t, program->symbol_count);
+    if (program->arena.failed) {
+        return tn_out_of_memory();
+    }
+    if (is_symbolic) {
+        return tn_source_copy(source, &program->graph, &program->source);
+    }
+    tn_device_lock(device);
+    tn_status status = device->lost ? tn_status_copy(device->lost)
+                                    : tn_executable_compile(&program->target, source, NULL,
+                                                            &program->specialisations->executable);
+    tn_device_unlock(device);
+    return status;
+}
+
+tn_status tn_program_create(tn_device *device, const tn_source *source,
+                            const tn_compile_options *given, tn_program **out_program) {
+    tn_compile_options options;
+    tn_options_copy(&options, sizeof(options), given);
+    tn_program *program = tn_allocate(1, sizeof(*program));
+    if (!program) {
+        return tn_out_of_memory();
+    }
+    program->target.device = device;
+    tn_status status = start_program(program, source, &options);
+    if (status) {
+        tn_program_free(program);
+        return status;
+    }
+    *out_program = program;
+    return NULL;
+}
+
+tn_status tn_source_tensors(const tn_source *source, const tn_device *device, tn_arena *arena,
+                            tn_tensor ***out_tensors) {
+    tn_tensor **tensors = *out_tensors = TN_NEW(arena, tn_tensor *, source->variable_count);
+    if (!tensors) {
+        return tn_out_of_memory();
+    }
+    for (size_t i = 0; i < source->variable_count; i++) {
+        const tn_node *node = source->variables[i]->node;
+        tensors[i] = (tn_tensor *)tn_node_object(node, "tensor");
+        if (tensors[i]->device != device) {
+            return tn_mixed_devices("variable", tn_node_text(node, "name"), tensors[i], device);
+        }
+    }
+    return NULL;
+}
+
+static tn_status check_outputs(const tn_graph *graph, const tn_value *outputs, size_t count) {
+    TN_TRY(tn_graph_status(graph));
+    if (graph->current != graph->root) {
+        return tn_status_new(TN_INVALID, "cannot compile while a body is being recorded");
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!outputs || !outputs[i] || outputs[i]->node->block != graph->root) {
+            return tn_status_new(TN_INVALID,
+                                 "output %zu is NULL, of another graph, or from inside a body", i);
+        }
+    }
+    return NULL;
+}
+
+static tn_status compile_source(tn_device *device, tn_source *source,
+                                const tn_compile_options *options, tn_arena *arena,
+                                tn_program **out_program) {
+    tn_tensor **tensors = NULL;
+    tn_program *program = NULL;
+    TN_TRY(tn_source_find_live(source, arena, true) ? NULL : tn_out_of_memory());
+    TN_TRY(tn_source_tensors(source, device, arena, &tensors));
+    TN_TRY(tn_program_create(device, source, options, &program));
+    program->variables =
+        tn_arena_copy(&program->arena, tensors, source->variable_count, sizeof(tn_tensor *));
+    if (!program->variables) {
+        tn_program_free(program);
+        return tn_out_of_memory();
+    }
+    tn_device_retain(device);
+    for (size_t i = 0; i < program->variable_count; i++) {
+        tn_tensor_retain(program->variables[i]);
+    }
+    *out_program = program;
+    return NULL;
+}
+
+tn_status tn_compile_graph(tn_device *device, tn_graph *graph, const tn_value *outputs,
+                           size_t count, const tn_compile_options *given,
+                           tn_program **out_program) {
+    if (!device || !out_program) {
+        return tn_status_new(TN_INVALID, "compiling needs a device and a place for the program");
+    }
+    *out_program = NULL;
+    TN_TRY(check_outputs(graph, outputs, count));
+    tn_compile_options options;
+    tn_options_copy(&options, sizeof(options), given);
+    tn_source source = {
+        .block = graph->root,
+        .outputs = outputs,
+        .output_count = count,
+        .assignments = graph->assignments.items,
+        .assignment_count = options.assign == TN_OFF ? 0 : graph->assignments.count,
+    };
+    tn_arena arena = {0};
+    tn_status status = compile_source(device, &source, &options, &arena, out_program);
+    tn_arena_free(&arena);
+    return status;
+}
+
+tn_status tn_compile(tn_device *device, const tn_value *outputs, size_t count,
+                     tn_program **out_program) {
+    if (!outputs || !count) {
+        return tn_status_new(TN_INVALID, "tn_compile needs an output; tn_compile_graph does not");
+    }
+    return tn_compile_graph(device, tn_values_graph(outputs, count), outputs, count, NULL,
+                            out_program);
+}

@@ -1,0 +1,61 @@
+/* A program: the executables of one source, one per set of run-time extents, and their workspace.
+ */
+#ifndef TENON_CORE_RUNTIME_PROGRAM_H
+#define TENON_CORE_RUNTIME_PROGRAM_H
+
+#include "core/compile/executable.h"
+#include "core/device/tensor.h"
+
+#define TN_SPECIALISATIONS 32
+
+typedef struct tn_specialisation {
+    tn_executable *executable;
+    int64_t *symbols;
+    uint64_t last_use;
+} tn_specialisation;
+
+typedef struct tn_slab {
+    tn_buffer buffer;
+    uint64_t bytes;
+} tn_slab;
+
+struct tn_program {
+    tn_target target;
+    tn_arena arena;
+    size_t input_count;
+    size_t output_count;
+    size_t variable_count;
+    const char **input_names;
+    /* NULL for a program that the device itself keeps; such a one holds no references. */
+    tn_tensor **variables;
+
+    /* With run-time extents: a copy of the source, and this run's value of each symbol. */
+    tn_graph *graph;
+    tn_source source;
+    size_t symbol_count;
+    int64_t *symbols;
+    size_t sizes_compiled;
+    uint64_t clock;
+    tn_specialisation specialisations[TN_SPECIALISATIONS];
+
+    TN_VECTOR(tn_slab) slabs;
+    uint64_t workspace_serial;
+};
+
+/* The program holds no reference to the device or the variables yet. */
+tn_status tn_program_create(tn_device *device, const tn_source *source,
+                            const tn_compile_options *options, tn_program **out_program);
+/* Checks that the source's variables are on the device, and lists their tensors in the arena. */
+tn_status tn_source_tensors(const tn_source *source, const tn_device *device, tn_arena *arena,
+                            tn_tensor ***out_tensors);
+
+/* The rest need the device's lock. */
+
+/* The executable for the present values of the symbols, which may be a probe. */
+tn_status tn_program_specialise(tn_program *program, tn_executable **out_executable);
+tn_status tn_program_run(tn_program *program, tn_tensor *const *inputs, tn_tensor *const *variables,
+                         tn_tensor **outputs);
+tn_status tn_program_bind_workspace(tn_program *program, tn_executable *executable);
+void tn_program_release_workspace(tn_program *program);
+
+#endif
