@@ -3,3 +3,4 @@ pkginclude_HEADERS += include/tenon/batch.h include/tenon/collective.h include/t
 libcore_la_SOURCES += \
 	core/nn/batch.h core/nn/batch_loss.c core/nn/collate.c \
 	core/nn/head.c core/nn/layout.h
+libcore_la_SOURCES += core/nn/layers.c core/nn/layout.c core/nn/optimizer.c core/nn/step.c
