@@ -8,6 +8,11 @@ AM_TESTS_ENVIRONMENT = TENON_BACKEND_PATH='$(abs_top_builddir)/.libs' \
 	TENON_SOURCE_DIR='$(abs_top_srcdir)' TENON_BUILD_DIR='$(abs_top_builddir)'; \
 	export TENON_BACKEND_PATH TENON_CACHE_DIR TENON_SOURCE_DIR TENON_BUILD_DIR;
 
+check_PROGRAMS += tests/runtime tests/fusion
+TESTS += tests/runtime tests/fusion
+tests_runtime_LDADD = $(TEST_LIBS)
+tests_fusion_LDADD = $(TEST_LIBS)
+
 if WITH_CUDA
 include tests/standin/local.mk
 endif

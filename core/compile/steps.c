@@ -115,6 +115,8 @@ static tn_status add_copy(tn_plan *plan, tn_group *group, const tn_use *source, 
     if (cell->item->kind == TN_KIND_FUSIBLE && !cell->is_pinned) {
         cell->is_pinned = true;
         plan->must_retry = true;
+    }
+    if (plan->must_retry) {
         return NULL;
     }
     tn_draft *draft = tn_draft_new(&plan->drafting, TN_OP_COPY, "tenon.copy", 1, 1);

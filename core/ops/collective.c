@@ -3,6 +3,8 @@
 #include "core/ops/collective.h"
 
 #include "core/autodiff/rules.h"
+#include "core/device/communicator.h"
+#include "core/device/device.h"
 #include "core/ops/composite.h"
 #include "core/ops/table.h"
 
@@ -129,10 +131,57 @@ static void decompose_identity(const tn_node *node, tn_value *out_results) {
     out_results[0] = node->operands[0];
 }
 
+/* ---- Running ---- */
+
+static tn_status run_collective(tn_device *device, const tn_call *call, tn_object *communicator) {
+    static const tn_collective_kind kinds[] = {TN_COLLECTIVE_ALL_REDUCE, TN_COLLECTIVE_ALL_GATHER,
+                                               TN_COLLECTIVE_REDUCE_SCATTER,
+                                               TN_COLLECTIVE_BROADCAST};
+    const tn_view *source = call->operands[0];
+    const tn_view *target = call->results[0];
+    const tn_collective collective = {
+        .size = sizeof(collective),
+        .kind = kinds[call->op - TN_OP_ALL_REDUCE],
+        .dtype = source->dtype,
+        .combiner = (tn_combiner)tn_call_int(call, "combiner"),
+        .root = (int32_t)tn_call_int(call, "root"),
+        .count = (uint64_t)tn_view_count(call->op == TN_OP_REDUCE_SCATTER ? target : source),
+        .source = source->buffer,
+        .source_offset = source->offset,
+        .target = target->buffer,
+        .target_offset = target->offset,
+    };
+    return collective.count
+               ? tn_communicator_run((tn_communicator *)communicator, device, &collective)
+               : NULL;
+}
+
+static tn_status share_status(tn_device *device, const tn_call *call, tn_object *communicator) {
+    const tn_view *own = call->operands[0];
+    const tn_view *shared = call->results[0];
+    int32_t word = 0;
+    TN_TRY(tn_device_copy_out(device, own->buffer, own->offset, &word, sizeof(word)));
+    TN_TRY(tn_device_copy_in(device, device->status_word, 0, &word, sizeof(word)));
+    TN_TRY(tn_communicator_share_data_error((tn_communicator *)communicator, device));
+    TN_TRY(tn_device_copy_out(device, device->status_word, 0, &word, sizeof(word)));
+    return tn_device_copy_in(device, shared->buffer, shared->offset, &word, sizeof(word));
+}
+
 /* clang-format off */
 #define COMMUNICATOR {"communicator", TN_ATTR_OBJECT, false}
 /* clang-format on */
-#define COLLECTIVE .flags = TN_OP_EFFECT | TN_OP_DISTINCT, .min_operands = 1
+#define COLLECTIVE                                                                                 \
+    .flags = TN_OP_EFFECT | TN_OP_DISTINCT, .min_operands = 1, .run_on_host = run_collective
+
+const tn_op_def tn_share_status_def = {
+    .number = TN_OP_SHARE_STATUS,
+    .name = "tenon.share_status",
+    .flags = TN_OP_EFFECT | TN_OP_DISTINCT,
+    .min_operands = 1,
+    .attrs = TN_ATTR_DEFS(COMMUNICATOR),
+    .infer = infer_same,
+    .run_on_host = share_status,
+};
 
 static const tn_op_def defs[] = {
     {

@@ -13,10 +13,15 @@ enum {
     TN_OP_REDUCE_SCATTER,                      /* (x [ranks * N, ...]) -> [N, ...] */
     TN_OP_BROADCAST_FROM,                      /* (x) {root} */
 
+    /* (i32 status word) -> the same, set if that of any rank is. Lowering adds it. */
+    TN_OP_SHARE_STATUS,
+
     /* These two are gone once decomposed. */
     TN_OP_USE_REPLICATED,
     TN_OP_MAP_CHUNKS,
 };
+
+extern const tn_op_def tn_share_status_def;
 
 static inline bool tn_op_is_collective(tn_op op) {
     return op >= TN_OP_ALL_REDUCE && op <= TN_OP_BROADCAST_FROM;
