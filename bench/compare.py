@@ -148,8 +148,10 @@ def draw_chart(comparisons: dict[str, Comparison]) -> str:
     left, top, pitch = 250, 30, 22
     unit, height = 320 / max([1] + [bar[1] for bar in bars]), top + pitch * len(bars) + 10
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" '
-        'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="white"/>',
+        (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" '
+            'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="white"/>'
+        ),
         '<text x="10" y="18">Time as a multiple of the fastest peer\'s; shorter is better</text>',
         f'<path d="M{left + unit:.0f} {top}V{height}" stroke="#999" stroke-dasharray="4"/>',
     ]
@@ -157,10 +159,14 @@ def draw_chart(comparisons: dict[str, Comparison]) -> str:
         y = top + pitch * row
         parts += [
             f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{html.escape(label)}</text>',
-            f'<rect x="{left}" y="{y}" width="{ratio * unit:.0f}" height="17" '
-            f'fill="{COLOURS[colour % len(COLOURS)]}"/>',
-            f'<text x="{left + ratio * unit + 6:.0f}" y="{y + 13}">'
-            f"{ratio:.2f} of {html.escape(rival)}</text>",
+            (
+                f'<rect x="{left}" y="{y}" width="{ratio * unit:.0f}" height="17" '
+                f'fill="{COLOURS[colour % len(COLOURS)]}"/>'
+            ),
+            (
+                f'<text x="{left + ratio * unit + 6:.0f}" y="{y + 13}">'
+                f"{ratio:.2f} of {html.escape(rival)}</text>"
+            ),
         ]
     return "\n".join([*parts, "</svg>\n"])
 

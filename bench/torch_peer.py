@@ -100,7 +100,11 @@ def gpt2(task: Task, tensors: Tensors, peer: str) -> Step:
             tensors[name] = value.T.contiguous()
     weights = parameters_of(tensors)
     ids, labels = tensors["ids"].long(), tensors["labels"].long()
-    layers, heads, dtype = task.count("layers"), task.count("heads"), getattr(torch, task.dtype_name)
+    layers, heads, dtype = (
+        task.count("layers"),
+        task.count("heads"),
+        getattr(torch, task.dtype_name),
+    )
     forward = compiled(lambda: gpt_loss(weights, layers, heads, ids, labels), peer)
 
     def loss() -> Tensor:

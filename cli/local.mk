@@ -3,3 +3,4 @@ tenon_SOURCES = cli/command.c cli/command.h cli/main.c
 tenon_SOURCES += cli/backends.c
 tenon_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
 tenon_LDADD = libcore.la $(JANSSON_LIBS) -lm
+include bench/local.mk

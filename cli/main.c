@@ -5,6 +5,7 @@
 
 static const cli_command *const commands[] = {
     &cli_backends,
+    &cli_bench,
     NULL,
 };
 

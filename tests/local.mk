@@ -12,6 +12,12 @@ check_PROGRAMS += tests/runtime tests/fusion
 TESTS += tests/runtime tests/fusion
 tests_runtime_LDADD = $(TEST_LIBS)
 tests_fusion_LDADD = $(TEST_LIBS)
+if WITH_CPU
+check_PROGRAMS += tests/cpu
+tests_cpu_LDADD = $(TEST_LIBS)
+TESTS += tests/cpu tests/bench.sh
+endif
+EXTRA_DIST += tests/bench.sh
 
 if WITH_CUDA
 include tests/standin/local.mk
