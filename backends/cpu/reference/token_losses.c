@@ -226,5 +226,6 @@ bool ref_lm_loss(ref_job *job) {
     ref_write_reals(ref_gradient(job, hidden), model.by_hidden);
     ref_write_reals(ref_gradient(job, weight), model.by_weight);
     ref_write_reals(ref_gradient(job, bias), model.by_bias);
+    ref_write_reals(ref_gradient(job, ref_optional(job, 3, SCALE)), &(const double){0});
     return true;
 }
