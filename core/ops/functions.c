@@ -98,7 +98,7 @@ static tn_value expand_cosh(tn_value x) {
 /* log1p(excess), or log(2 x) where x is so large that `excess` may have overflowed. */
 static tn_value inverse_hyperbolic(tn_value x, tn_value excess) {
     tn_value far = tn_compare_scalar(x, TN_GT, HUGE_ARGUMENT);
-    tn_value logarithm = tn_log1p(tn_where(far, x, excess));
+    tn_value logarithm = tn_log1p(tn_where(far, tn_add_scalar(x, -1), excess));
     return tn_where(far, tn_add_scalar(logarithm, M_LN2), logarithm);
 }
 
