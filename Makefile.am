@@ -7,6 +7,7 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNING_CFLAGS)
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST =
+FULL_CHECKS =
 TESTS =
 backend_LTLIBRARIES =
 bin_PROGRAMS =
@@ -27,6 +28,8 @@ include core/local.mk
 include mpi/local.mk
 include backends/local.mk
 include cli/local.mk
+include examples/local.mk
+include docs/local.mk
 include tests/local.mk
 
 # The loader looks in tenon-backends beside the library or the command, here as when installed.
@@ -35,3 +38,10 @@ all-local:
 	$(AM_V_at)test -L tenon-backends || $(LN_S) .libs tenon-backends
 	$(AM_V_at)test -L .libs/tenon-backends || $(LN_S) . .libs/tenon-backends
 CLEANFILES += tenon-backends
+
+# The long checks. Each is a target that its folder lists in FULL_CHECKS.
+.PHONY: check-full $(FULL_CHECKS)
+check-full: check
+	$(MAKE) $(AM_MAKEFLAGS) $(FULL_CHECKS)
+
+EXTRA_DIST += quickstart scripts/install-packages

@@ -29,6 +29,7 @@ AC_SUBST([BIN_TO_LIB])
 TENON_CPU
 TENON_CUDA
 TENON_MPI
+TENON_EXAMPLES
 
 PKG_CHECK_MODULES([CHECK], [check], [tenon_why=], [tenon_why="Check was not found"])
 TENON_FEATURE([TESTS], [tests], [$tenon_why])

@@ -18,6 +18,36 @@ tests_cpu_LDADD = $(TEST_LIBS)
 TESTS += tests/cpu tests/bench.sh
 endif
 EXTRA_DIST += tests/bench.sh
+check_PROGRAMS += tests/elementwise
+TESTS += tests/elementwise
+tests_elementwise_SOURCES = tests/elementwise.c tests/ops_support.h
+tests_elementwise_LDADD = $(TEST_LIBS)
+
+check_PROGRAMS += tests/shape
+TESTS += tests/shape
+tests_shape_SOURCES = tests/shape.c tests/ops_support.h
+tests_shape_LDADD = $(TEST_LIBS)
+
+check_PROGRAMS += tests/reduce
+TESTS += tests/reduce
+tests_reduce_SOURCES = tests/reduce.c tests/ops_support.h
+tests_reduce_LDADD = $(TEST_LIBS)
+
+check_PROGRAMS += tests/dot
+TESTS += tests/dot
+tests_dot_SOURCES = tests/dot.c tests/ops_support.h
+tests_dot_LDADD = $(TEST_LIBS)
+
+TESTS += tests/docs.sh
+EXTRA_DIST += tests/docs.sh tests/language_models.sh
+
+if WITH_LANGUAGE_MODELS
+check_PROGRAMS += tests/examples
+TESTS += tests/examples tests/language_models.sh
+tests_examples_SOURCES = tests/examples.c examples/gpt2/model.c
+tests_examples_CPPFLAGS = $(LANGUAGE_MODEL_CPPFLAGS)
+tests_examples_LDADD = examples/libcommon.la $(TEST_LIBS)
+endif
 
 if WITH_CUDA
 include tests/standin/local.mk

@@ -1,4 +1,4 @@
-#include "model.h"
+#include "examples/gpt2/model.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -14,39 +14,38 @@ typedef struct place {
     const gpt2_model *model;
     tn_graph *graph;
     int64_t layer;
+    const kv_cache *cache;
 } place;
 
-static tn_value tensor(place at, tn_store *store, const char *module, const char *role,
-                       const int64_t *shape, size_t rank, const tn_init *init) {
+static tn_value tensor(place at, const char *module, const char *role, const int64_t *shape,
+                       size_t rank, const tn_init *init) {
     char name[96];
     if (at.layer == NO_LAYER) {
         snprintf(name, sizeof name, "%s.%s", module, role);
     } else {
         snprintf(name, sizeof name, "h.%" PRId64 ".%s.%s", at.layer, module, role);
     }
-    return tn_parameter(at.graph, store, name, shape, rank, init);
+    return tn_parameter(at.graph, at.model->parameters, name, shape, rank, init);
 }
 
 static tn_value table(place at, const char *module, int64_t rows) {
-    return tensor(at, at.model->parameters, module, "weight", TN_SHAPE(rows, at.model->width),
+    return tensor(at, module, "weight", TN_SHAPE(rows, at.model->width),
                   TN_INIT(.deviation = DEVIATION));
 }
 
 static tn_value normalize(place at, const char *module, tn_value x) {
-    tn_store *store = at.model->parameters;
     const int64_t width = at.model->width;
-    tn_value gain = tensor(at, store, module, "weight", TN_SHAPE(width), TN_INIT(.constant = 1));
-    tn_value bias = tensor(at, store, module, "bias", TN_SHAPE(width), NULL);
+    tn_value gain = tensor(at, module, "weight", TN_SHAPE(width), TN_INIT(.constant = 1));
+    tn_value bias = tensor(at, module, "bias", TN_SHAPE(width), NULL);
     return tn_convert(tn_layer_norm(x, gain, bias, EPSILON), at.model->precision);
 }
 
 /* GPT-2 stores a weight as [inputs, outputs]. */
 static tn_value project(place at, const char *module, tn_value x, int64_t outputs,
                         double deviation) {
-    tn_store *store = at.model->parameters;
-    tn_value weight = tensor(at, store, module, "weight", TN_SHAPE(tn_value_extent(x, -1), outputs),
+    tn_value weight = tensor(at, module, "weight", TN_SHAPE(tn_value_extent(x, -1), outputs),
                              TN_INIT(.deviation = deviation));
-    tn_value bias = tensor(at, store, module, "bias", TN_SHAPE(outputs), NULL);
+    tn_value bias = tensor(at, module, "bias", TN_SHAPE(outputs), NULL);
     return tn_linear(x, tn_swap_axes(weight, 0, 1), bias);
 }
 
@@ -56,21 +55,7 @@ static tn_value add_branch(place at, const char *module, tn_value x, tn_value br
     return tn_add(x, tn_convert(project(at, module, branch, at.model->width, deviation), TN_F32));
 }
 
-/* Writes new keys or values [B, T, heads, D] into the cache, and returns all of them. */
-static tn_value remember(place at, const gpt2_cache *cache, const char *role, tn_value fresh) {
-    const gpt2_model *model = at.model;
-    tn_value all = tensor(at, cache->tensors, "cache", role,
-                          TN_SHAPE(tn_value_extent(fresh, 0), model->context, model->heads,
-                                   model->width / model->heads),
-                          TN_INIT(.dtype = model->precision));
-    tn_value zero = tn_scalar_int(at.graph, TN_I32, 0);
-    tn_value updated =
-        tn_dynamic_update_slice(all, fresh, TN_VALUES(zero, cache->position, zero, zero));
-    tn_assign(all, updated);
-    return updated;
-}
-
-static tn_value attend(place at, tn_value x, const gpt2_cache *cache) {
+static tn_value attend(place at, tn_value x) {
     const int64_t width = at.model->width;
     const int64_t heads = at.model->heads;
     const int64_t batch = tn_value_extent(x, 0);
@@ -81,42 +66,48 @@ static tn_value attend(place at, tn_value x, const gpt2_cache *cache) {
         parts[i] = tn_reshape(tn_slice_axis(joined, -1, i * width, (i + 1) * width),
                               TN_SHAPE(batch, tokens, heads, width / heads));
     }
-    tn_attention_options options = {.size = sizeof options, .causal = true};
-    if (cache) {
-        parts[1] = remember(at, cache, "keys", parts[1]);
-        parts[2] = remember(at, cache, "values", parts[2]);
-        options.offset = cache->position;
-    }
-    return tn_reshape(tn_attention(parts[0], parts[1], parts[2], &options),
-                      TN_SHAPE(batch, tokens, width));
+    const tn_attention_options causal = {.size = sizeof causal, .causal = true};
+    tn_value mixed = at.cache ? kv_cache_attend(at.cache, at.layer, parts[0], parts[1], parts[2])
+                              : tn_attention(parts[0], parts[1], parts[2], &causal);
+    return tn_reshape(mixed, TN_SHAPE(batch, tokens, width));
 }
 
-static tn_value embed(place at, tn_value ids, const gpt2_cache *cache) {
+static void block(tn_graph *graph, const tn_value *arguments, tn_value *out_results,
+                  void *context) {
+    (void)graph;
+    const place at = *(const place *)context;
+    tn_value x = arguments[0];
+    x = add_branch(at, "attn.c_proj", x, attend(at, normalize(at, "ln_1", x)));
+    tn_value wide =
+        project(at, "mlp.c_fc", normalize(at, "ln_2", x), 4 * at.model->width, DEVIATION);
+    out_results[0] = add_branch(at, "mlp.c_proj", x, tn_gelu_tanh(wide));
+}
+
+static tn_value embed(place at, tn_value ids) {
     const int64_t tokens = tn_value_extent(ids, 1);
     tn_value words = tn_embedding(table(at, "wte", at.model->vocabulary), ids);
     tn_value places = table(at, "wpe", at.model->context);
-    if (!cache) {
-        return tn_add(words, tn_slice_axis(places, 0, 0, tokens));
-    }
-    tn_value positions = tn_add(tn_iota(at.graph, TN_I32, TN_SHAPE(tokens), 0), cache->position);
-    return tn_add(words, tn_embedding(places, positions));
+    return tn_add(words, at.cache ? tn_embedding(places, kv_cache_positions(at.cache, tokens))
+                                  : tn_slice_axis(places, 0, 0, tokens));
 }
 
-tn_value gpt2_hidden(const gpt2_model *model, tn_value ids, const gpt2_cache *cache) {
-    const place outside = {model, tn_value_graph(ids), NO_LAYER};
-    tn_value x = embed(outside, ids, cache);
-    for (place at = {model, outside.graph, 0}; at.layer < model->layers; at.layer++) {
-        x = add_branch(at, "attn.c_proj", x, attend(at, normalize(at, "ln_1", x), cache));
-        tn_value wide =
-            project(at, "mlp.c_fc", normalize(at, "ln_2", x), 4 * model->width, DEVIATION);
-        x = add_branch(at, "mlp.c_proj", x, tn_gelu_tanh(wide));
+tn_value gpt2_hidden(const gpt2_model *model, tn_value ids, const kv_cache *cache) {
+    const place outside = {model, tn_value_graph(ids), NO_LAYER, cache};
+    tn_value x = embed(outside, ids);
+    for (place at = {model, outside.graph, 0, cache}; at.layer < model->layers; at.layer++) {
+        tn_value input = x;
+        if (model->recompute && !cache) {
+            tn_checkpoint(block, &at, &input, 1, &x, 1);
+        } else {
+            block(at.graph, &input, &x, &at);
+        }
     }
     return normalize(outside, "ln_f", x);
 }
 
 /* The output layer shares the embedding's weight. */
 static tn_value head(const gpt2_model *model, tn_value hidden) {
-    return table((place){model, tn_value_graph(hidden), NO_LAYER}, "wte", model->vocabulary);
+    return table((place){model, tn_value_graph(hidden), NO_LAYER, NULL}, "wte", model->vocabulary);
 }
 
 tn_value gpt2_logits(const gpt2_model *model, tn_value hidden) {

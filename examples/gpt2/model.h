@@ -1,9 +1,9 @@
 /* GPT-2. Its parameters have the names and layouts of Hugging Face's files, and any that the store
  * lacks are made with GPT-2's initial values. Failures go to the graph. */
-#ifndef GPT2_MODEL_H
-#define GPT2_MODEL_H
+#ifndef TENON_EXAMPLES_GPT2_MODEL_H
+#define TENON_EXAMPLES_GPT2_MODEL_H
 
-#include <tenon/tenon.h>
+#include "examples/common/cache.h"
 
 typedef struct gpt2_model {
     tn_store *parameters; /* f32 */
@@ -13,17 +13,12 @@ typedef struct gpt2_model {
     int64_t vocabulary;
     int64_t context;    /* the most positions */
     tn_dtype precision; /* of products and attention: f32, or a 16-bit float */
+    bool recompute;     /* keep only each block's input for the backward pass */
 } gpt2_model;
-
-/* The keys and values of the tokens seen so far. */
-typedef struct gpt2_cache {
-    tn_store *tensors; /* made when first needed */
-    tn_value position; /* of the first new token: an i32 scalar */
-} gpt2_cache;
 
 /* The final hidden states [B, T, width] of `ids` [B, T]. With a cache the tokens continue those in
  * it, and each run adds them to it; NULL starts from position 0. */
-tn_value gpt2_hidden(const gpt2_model *model, tn_value ids, const gpt2_cache *cache);
+tn_value gpt2_hidden(const gpt2_model *model, tn_value ids, const kv_cache *cache);
 
 /* The f32 logits [..., vocabulary] of hidden states. */
 tn_value gpt2_logits(const gpt2_model *model, tn_value hidden);

@@ -1,0 +1,36 @@
+# The examples use the public API alone, and link the shared library as a user's program does.
+noinst_PROGRAMS += examples/mlp
+examples_mlp_LDADD = libtenon.la
+
+if WITH_LANGUAGE_MODELS
+noinst_LTLIBRARIES += examples/libcommon.la
+examples_libcommon_la_SOURCES = examples/common/cache.c examples/common/cache.h \
+	examples/common/corpus.c examples/common/corpus.h \
+	examples/common/files.c examples/common/files.h examples/common/generate.c \
+	examples/common/language_model.c examples/common/language_model.h \
+	examples/common/options.c examples/common/options.h \
+	examples/common/tokenizer.c examples/common/tokenizer.h examples/common/train.c
+LANGUAGE_MODEL_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) $(PCRE2_CFLAGS)
+examples_libcommon_la_CPPFLAGS = $(LANGUAGE_MODEL_CPPFLAGS) -DSOURCE_DIRECTORY='"$(abs_top_srcdir)"'
+examples_libcommon_la_LIBADD = $(JANSSON_LIBS) $(PCRE2_LIBS) -lm
+
+noinst_PROGRAMS += examples/gpt2/gpt2
+examples_gpt2_gpt2_SOURCES = examples/gpt2/main.c examples/gpt2/model.c examples/gpt2/model.h
+examples_gpt2_gpt2_CPPFLAGS = $(LANGUAGE_MODEL_CPPFLAGS)
+examples_gpt2_gpt2_LDADD = examples/libcommon.la libtenon.la
+
+noinst_PROGRAMS += examples/llama/llama
+examples_llama_llama_SOURCES = examples/llama/main.c examples/llama/model.c examples/llama/model.h
+examples_llama_llama_CPPFLAGS = $(LANGUAGE_MODEL_CPPFLAGS)
+examples_llama_llama_LDADD = examples/libcommon.la libtenon.la
+endif
+EXTRA_DIST += examples/compare.py
+
+# Needs torch and transformers, and folders: make check-full GPT2_MODEL=DIR LLAMA_MODEL=DIR
+COMPARE = $(PYTHON) $(srcdir)/examples/compare.py
+COMPARE_TEXT = $(srcdir)/docs/ops.md
+PYTHON = python3
+FULL_CHECKS += check-examples
+check-examples: all
+	$(if $(GPT2_MODEL),$(COMPARE) examples/gpt2/gpt2 '$(GPT2_MODEL)' $(COMPARE_TEXT),@echo 'SKIP: no GPT2_MODEL')
+	$(if $(LLAMA_MODEL),$(COMPARE) examples/llama/llama '$(LLAMA_MODEL)' $(COMPARE_TEXT) --accumulate 2,@echo 'SKIP: no LLAMA_MODEL')
