@@ -67,7 +67,7 @@ static tn_value random_op(generator *source, tn_value x) {
     int64_t start = draw(source, extent);
     bool may_grow = count_of(x) < MOST_ELEMENTS;
     int64_t low[3] = {draw(source, 2), 0, tn_value_extent(x, 2) > 1 ? -1 : 1};
-    switch (draw(source, 15)) {
+    switch (draw(source, 16)) {
     case 0:
         return tn_transpose(x, TN_AXES(axis, (axis + 2) % 3, (axis + 1) % 3));
     case 1:
@@ -98,6 +98,12 @@ static tn_value random_op(generator *source, tn_value x) {
         return tn_add(
             partner(source, x),
             tn_matmul(x, fresh(source, TN_SHAPE(tn_value_extent(x, 2), tn_value_extent(x, 2)))));
+    case 14:
+        return tn_convert(tn_transpose(tn_convert(tn_matmul(tn_transpose(x, TN_AXES(0, 2, 1)),
+                                                            partner(source, x)),
+                                                  TN_I16),
+                                       TN_AXES(0, 2, 1)),
+                          TN_I32);
     case 12:
         return tn_mul(x, partner(source, x));
     case 13:
@@ -113,7 +119,7 @@ static void run_random_program(tn_device *device, uint64_t seed, tn_tensor **out
     source.pool[source.count++] = fresh(&source, shape, 3);
     while (source.count < POOL) {
         tn_value x = recent(&source);
-        x = tn_value_extent(x, 2) > 64 ? tn_slice_axis(x, 2, 0, 24) : random_op(&source, x);
+        x = tn_value_extent(x, 2) > 24 ? tn_slice_axis(x, 2, 0, 24) : random_op(&source, x);
         source.pool[source.count++] = x;
     }
     tn_value outputs[OUTPUTS];
@@ -193,6 +199,14 @@ START_TEST(views_and_a_bias_fold_into_a_product) {
 }
 END_TEST
 
+START_TEST(a_product_that_is_read_transposed_is_computed_so) {
+    tn_graph *graph = tn_graph_new();
+    tn_value product = tn_matmul(matrix(graph), tn_input(graph, "w", TN_F32, TN_SHAPE(256, 8)));
+    tn_report report = plan_on_meta(TN_VALUES(tn_transpose(product, TN_AXES(1, 0))));
+    ck_assert_uint_eq(report.kernels, 1);
+}
+END_TEST
+
 START_TEST(a_column_sum_joins_the_kernel_that_makes_its_operand) {
     tn_graph *graph = tn_graph_new();
     tn_value x = tn_mul(matrix(graph), matrix(graph));
@@ -242,6 +256,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, random_programs_match_the_reference);
     tcase_add_test(tests, a_norm_and_a_softmax_take_one_pass);
     tcase_add_test(tests, views_and_a_bias_fold_into_a_product);
+    tcase_add_test(tests, a_product_that_is_read_transposed_is_computed_so);
     tcase_add_test(tests, a_column_sum_joins_the_kernel_that_makes_its_operand);
     tcase_add_test(tests, a_long_chain_reuses_its_memory);
     tcase_add_test(tests, equal_and_unused_ops_cost_nothing);

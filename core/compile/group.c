@@ -295,8 +295,10 @@ static bool try_moving_back(tn_group *group, tn_group *earlier) {
         reads_it ? group->is_aligned : !group->latest || group->latest->time < earlier->time;
     bool fits = total_of(group->space) == total_of(earlier->space) ||
                 (reads_it && (group->space.n > 1) != (earlier->space.n > 1));
+    /* Across other kernels, only if what it stores is small enough to live longer. */
+    bool may_cross = group->epoch == earlier->epoch || total_of(group->space) <= SMALL_COUNT;
     if (!is_ready || !fits || !has_stored_value(earlier) ||
-        (group->epoch != earlier->epoch && !stores_only_reductions(group))) {
+        !(may_cross || stores_only_reductions(group))) {
         return false;
     }
     absorb(earlier, group);

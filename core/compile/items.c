@@ -4,7 +4,7 @@ static tn_kind kind_of(const tn_lowering *lowering, size_t index) {
     return index < lowering->kinds.count ? (tn_kind)lowering->kinds.items[index] : TN_KIND_LEAF;
 }
 
-static tn_use use_through(tn_cell *cell, tn_layout layout) {
+tn_use tn_use_through(tn_cell *cell, tn_layout layout) {
     tn_use use = {.cell = cell, .layout = layout, .relation = TN_SAME};
     if (!layout.strides && tn_layout_count(layout) == cell->count) {
         return use;
@@ -31,7 +31,7 @@ static tn_use use_through(tn_cell *cell, tn_layout layout) {
 static tn_use use_of(tn_cell *const *cells, tn_value value) {
     tn_cell *cell = cells[tn_view_base(value)->id];
     cell->uses++;
-    return use_through(cell, tn_view_layout(value));
+    return tn_use_through(cell, tn_view_layout(value));
 }
 
 static bool tests_equality(const tn_node *node) {
@@ -68,114 +68,6 @@ static void add_item(tn_plan *plan, const tn_node *node, tn_kind kind, tn_cell *
     }
 }
 
-static tn_draft *draft_item(const tn_drafting *drafting, const tn_node *node,
-                            const tn_use *operands, size_t count) {
-    tn_draft *draft = tn_draft_node(drafting, node, count - node->operand_count);
-    for (size_t i = 0; i < count; i++) {
-        tn_draft_set_view(drafting, draft, i, operands[i].cell->type.dtype, operands[i].layout);
-    }
-    return draft;
-}
-
-/* Whether the plugin takes the item's node on these operands, with its results where they go. */
-static bool is_taken(tn_plan *plan, const tn_item *item, const tn_use *operands, size_t count) {
-    tn_arena arena = {0};
-    const tn_drafting drafting = {&arena, plan->compilation->device,
-                                  plan->compilation->target->call_flags};
-    tn_draft *draft = draft_item(&drafting, item->node, operands, count);
-    for (size_t i = 0; i < item->node->result_count; i++) {
-        const tn_cell *result = &item->results[i];
-        if (result->placement) {
-            tn_draft_set_view(&drafting, draft, count + i, result->type.dtype, *result->placement);
-        }
-    }
-    bool answer = !arena.failed && tn_draft_find_kernel(drafting.device, draft);
-    plan->arena->failed |= arena.failed;
-    tn_arena_free(&arena);
-    return answer;
-}
-
-/* `layout` in the shape of `type`, in the plan's memory, or NULL. */
-static const tn_layout *reshaped(tn_plan *plan, tn_layout layout, tn_type type) {
-    tn_layout *result = TN_NEW(plan->arena, tn_layout, 1);
-    int64_t *strides = TN_NEW(plan->arena, int64_t, (size_t)type.rank);
-    if (!result || !strides || !tn_layout_reshape(layout, type.shape, type.rank, strides)) {
-        return NULL;
-    }
-    *result = (tn_layout){type.rank, type.shape, strides, layout.offset};
-    return result;
-}
-
-/* Makes the sum item the product item, with an addend, where that saves a pass over memory. */
-static void fold_sum(tn_plan *plan, tn_item *sum, tn_item *product) {
-    size_t side = sum->operands[1].cell == product->results;
-    const tn_use *addend = &sum->operands[!side];
-    if (sum->operands[side].cell != product->results || sum->operands[side].relation != TN_SAME ||
-        product->results->uses != 1) {
-        return;
-    }
-    bool is_small = addend->cell->count < product->results->count;
-    bool is_stored = addend->cell->item->kind != TN_KIND_FUSIBLE || addend->cell->is_pinned;
-    if (is_small ? !sum->results->is_pinned : !is_stored) {
-        return;
-    }
-    const tn_layout *layout = reshaped(plan, addend->layout, product->results->type);
-    tn_use *operands = TN_NEW(plan->arena, tn_use, 3);
-    if (!layout || !operands) {
-        return;
-    }
-    memcpy(operands, product->operands, 2 * sizeof(*operands));
-    operands[2] = use_through(addend->cell, *layout);
-    if (is_taken(plan, product, operands, 3)) {
-        addend->cell->is_pinned = true;
-        sum->results->type = product->results->type;
-        *sum = (tn_item){.node = product->node,
-                         .kind = TN_KIND_KERNEL,
-                         .operand_count = 3,
-                         .operands = operands,
-                         .results = sum->results};
-        product->is_dropped = true;
-    }
-}
-
-/* Lets a kernel write its result straight into the concatenation that alone uses it. */
-static void place_pieces(tn_plan *plan, tn_item *assembly) {
-    if (assembly->operands[0].layout.rank == 0 ||
-        tn_layout_count(assembly->operands[0].layout) == assembly->results->count) {
-        return;
-    }
-    for (size_t i = 0; i < assembly->operand_count; i++) {
-        tn_cell *piece = assembly->operands[i].cell;
-        const tn_item *maker = piece->item;
-        if (maker->kind != TN_KIND_KERNEL || tn_item_op(maker) == TN_OP_ROW_SCATTER ||
-            piece->uses != 1 || assembly->operands[i].relation != TN_SAME) {
-            continue;
-        }
-        piece->placement = reshaped(plan, tn_piece_layout(assembly->node, i), piece->type);
-        if (piece->placement && is_taken(plan, maker, maker->operands, maker->operand_count)) {
-            piece->assembly = assembly->results;
-        } else {
-            piece->placement = NULL;
-        }
-    }
-}
-
-static void improve_items(tn_plan *plan) {
-    /* Only the latest kernel moves to its sum, so that its operands live no longer. */
-    tn_item *product = NULL;
-    for (size_t i = 0; i < plan->item_count; i++) {
-        tn_item *item = &plan->items[i];
-        if (tn_item_op(item) == TN_OP_ADD && product && !product->is_dropped) {
-            fold_sum(plan, item, product);
-        } else if (item->kind == TN_KIND_ASSEMBLE) {
-            place_pieces(plan, item);
-        }
-        if (item->kind >= TN_KIND_BARRIER && tn_item_op(item) != TN_OP_ADD) {
-            product = tn_item_op(item) == TN_OP_PRODUCT && item->operand_count == 2 ? item : NULL;
-        }
-    }
-}
-
 void tn_plan_items(tn_plan *plan) {
     const tn_lowering *lowering = plan->lowering;
     const tn_block *block = lowering->block;
@@ -205,6 +97,6 @@ void tn_plan_items(tn_plan *plan) {
         plan->writes[i].cell->is_pinned = true;
     }
     if (!plan->arena->failed && plan->compilation->simplifies && plan->compilation->target->fuses) {
-        improve_items(plan);
+        tn_plan_epilogues(plan);
     }
 }

@@ -4,6 +4,7 @@ libcore_la_SOURCES += \
 	core/compile/describe.c \
 	core/compile/dispatch.c \
 	core/compile/effects.c \
+	core/compile/epilogue.c \
 	core/compile/executable.c core/compile/executable.h \
 	core/compile/fuse.c \
 	core/compile/group.c \

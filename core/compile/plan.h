@@ -1,6 +1,7 @@
 /* Planning: from a lowered block to the steps of an executable.
  *
- *   items.c    lists the live nodes, and folds additions into products
+ *   items.c    lists the live nodes
+ *   epilogue.c folds transposes, additions and concatenations into the kernels before them
  *   group.c    decides which nodes share a kernel, and which values are stored
  *   fuse.c     turns a group into a fusion
  *   steps.c    makes a step of each group
@@ -34,6 +35,8 @@ typedef struct tn_cell {
     tn_type type;
     int64_t count;
     uint32_t uses;
+    uint32_t transposed_uses;
+    bool is_transposed;         /* from the order in which it was lowered */
     bool is_pinned;             /* something other than a fusion reads it from memory */
     bool is_exact;              /* tested for equality, so computed only once */
     struct tn_cell *same_as;    /* it is another's memory, seen through a barrier */
@@ -105,6 +108,7 @@ typedef struct tn_plan {
 } tn_plan;
 
 void tn_plan_items(tn_plan *plan);
+void tn_plan_epilogues(tn_plan *plan);
 void tn_plan_groups(tn_plan *plan);
 /* May set `must_retry`, having limited some items. */
 tn_status tn_plan_steps(tn_plan *plan);
@@ -119,6 +123,7 @@ static inline bool tn_cell_is_scalar_constant(const tn_cell *cell) {
     return tn_item_op(cell->item) == TN_OP_CONSTANT && cell->count == 1;
 }
 
+tn_use tn_use_through(tn_cell *cell, tn_layout layout);
 tn_group *tn_group_of(tn_item *item);
 
 /* A fusion, with the cell that each view is of; a copy's target has none. */

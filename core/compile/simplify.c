@@ -195,11 +195,25 @@ static tn_value hoist_broadcast(tn_lowering *lowering, const tn_node *node) {
                          (tn_layout){type.rank, type.shape, strides, 0});
 }
 
+/* Converts a transposed tensor in its own order, and leaves the transposing to the users. */
+static tn_value convert_before_view(tn_lowering *lowering, const tn_node *node) {
+    tn_value base = tn_view_base(node->operands[0]);
+    tn_layout layout = tn_view_layout(node->operands[0]);
+    if (node->def->number != TN_OP_CONVERT || tn_layout_is_dense(layout) ||
+        tn_layout_count(layout) != tn_type_count(base->type)) {
+        return NULL;
+    }
+    tn_value converted =
+        tn_lower_op(lowering, TN_OP_CONVERT, &base, 1, node->attrs, node->attr_count);
+    return tn_lower_view(lowering, tn_view_base(tn_lower_whole(lowering, converted)), layout);
+}
+
 static tn_value simplify_elementwise(tn_lowering *lowering, const tn_node *node) {
     tn_value simpler = drop_identity(node);
     simpler = simpler ? simpler : fold_constants(lowering, node);
     simpler = simpler ? simpler : drop_round_trip(lowering, node);
     simpler = simpler ? simpler : hoist_broadcast(lowering, node);
+    simpler = simpler ? simpler : convert_before_view(lowering, node);
     return simpler || node->def->number != TN_OP_ADD ? simpler : tn_add_assemblies(lowering, node);
 }
 
