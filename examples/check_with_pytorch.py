@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Hold the gpt2 or llama example to PyTorch with transformers.
 
-    examples/compare.py build/examples/gpt2/gpt2 MODEL-FOLDER TEXT-FILE
+    examples/check_with_pytorch.py build/examples/gpt2/gpt2 MODEL-FOLDER TEXT-FILE
 
 Compares token ids, the logits after a prompt, greedy generation and the losses of AdamW steps, with
 a save and a resume half way. Then transformers loads the saved weights. Needs torch and
