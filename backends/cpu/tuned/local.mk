@@ -15,6 +15,7 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/attention/kernel.c \
 	backends/cpu/tuned/attention/scores.c \
 	backends/cpu/tuned/device.h \
+	backends/cpu/tuned/fusion/combine.c \
 	backends/cpu/tuned/fusion/kernel.c \
 	backends/cpu/tuned/fusion/lower.c \
 	backends/cpu/tuned/fusion/lower.h \
@@ -24,6 +25,7 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/fusion/plan.h \
 	backends/cpu/tuned/fusion/run.c \
 	backends/cpu/tuned/fusion/schedule.c \
+	backends/cpu/tuned/fusion/traffic.c \
 	backends/cpu/tuned/loops.h \
 	backends/cpu/tuned/memory.c \
 	backends/cpu/tuned/plugin.c \
@@ -42,6 +44,7 @@ tenon_cpu_la_SOURCES = \
 # Compiled once for each instruction set.
 CPU_VECTOR_FILES = \
 	backends/cpu/tuned/vector/arithmetic.c \
+	backends/cpu/tuned/vector/compounds.c \
 	backends/cpu/tuned/vector/conversions.c \
 	backends/cpu/tuned/vector/exponential.h \
 	backends/cpu/tuned/vector/functions.c \

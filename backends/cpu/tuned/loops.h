@@ -49,9 +49,20 @@ typedef struct cpu_matrix {
     int64_t column_stride;
 } cpu_matrix;
 
-/* `out` may be the memory of an operand of the same width and layout. */
-typedef void cpu_map_loop(const cpu_lanes *out, const cpu_lanes *first, const cpu_lanes *second,
-                          const cpu_lanes *third, int64_t rows, int64_t blocks);
+enum { CPU_MOST_SOURCES = 4 };
+
+/* Computes `out` from the entries of `lanes` that `sources` number. It may be the memory of one of
+ * them that has the same width and layout. */
+typedef void cpu_map_loop(const cpu_lanes *out, const cpu_lanes *lanes, const int32_t *sources,
+                          int64_t rows, int64_t blocks);
+
+/* An f32 op together with the binary ops that give its first two operands, where those are not 0.
+ * The loop takes the operands of the inner ops, and then the other operands. */
+typedef struct cpu_compound {
+    int32_t op;
+    int32_t inner[2];
+    cpu_map_loop *loop;
+} cpu_compound;
 
 /* Copies `rows` x `columns` elements to rows that are `pitch` bytes apart, or back. */
 typedef void cpu_load_loop(char *target, ptrdiff_t pitch, const cpu_matrix *source, int64_t rows,
@@ -100,6 +111,7 @@ typedef void cpu_thin_loop(float *sums, const float *a, const cpu_matrix *b, int
 typedef struct cpu_loops {
     const char *name;
     cpu_map_loop *map[CPU_OP_COUNT][CPU_TYPE_COUNT]; /* by the machine type of the last operand */
+    const cpu_compound *compounds;                   /* the best first; ends with an op of 0 */
     cpu_reducer reduce[TN_COMBINE_OR + 1][CPU_TYPE_COUNT];
     /* By element type. A 16-bit float travels as its bits. */
     cpu_load_loop *load[CPU_TYPE_COUNT];
@@ -107,6 +119,10 @@ typedef struct cpu_loops {
     /* Between f32 and f32, f16 or bf16 in memory. */
     cpu_load_loop *load_float[CPU_TYPE_COUNT];
     cpu_store_loop *store_float[CPU_TYPE_COUNT];
+    /* For whole blocks of 32-bit elements in rows that start on cache lines, or NULL. Other threads
+     * see these stores only after a `fence`. */
+    cpu_store_loop *store_past_caches;
+    void (*fence)(void);
     int64_t panel_columns;
     void (*multiply_panel)(const cpu_panel *panel);
     /* By b's type, for at most CPU_THIN_LINES of its contiguous columns, or of its rows. */

@@ -92,7 +92,7 @@ static void allow_aliases(const cpu_plan *plan, uint64_t *may_alias) {
     for (int32_t i = plan->step_count - 1; i >= 0; i--) {
         const cpu_step *step = &plan->steps[i];
         if (step->kind == CPU_STEP_STORE) {
-            may_alias[step->stream - plan->operand_count] = operands & ~forbidden;
+            may_alias[step->stream - plan->operand_count] &= operands & ~forbidden;
         } else if (step->kind == CPU_STEP_LOAD && step->stream < 64) {
             forbidden |= UINT64_C(1) << step->stream;
         }
@@ -103,45 +103,96 @@ static int32_t supports(tn_backend_device *device, const tn_call *call) {
     return cpu_can_lower(&device->loops, tn_call_body(call, "body"));
 }
 
-static void release(tn_backend_device *device, void *state) {
-    (void)device;
-    cpu_plan *plan = state;
+/* A scalar operand that a select has as its condition, or -1. Updates of variables have one, which
+ * is true in every run that has met no error. */
+static int32_t find_guard(const tn_call *call) {
+    const tn_body *body = tn_call_body(call, "body");
+    for (int32_t i = body->node_count - 1; i >= 0; i--) {
+        const tn_body_node *node = body->nodes[i];
+        if (node->op != TN_OP_SELECT || body->nodes[node->operands[0]]->op != TN_OP_PARAMETER) {
+            continue;
+        }
+        const int32_t operand = (int32_t)body->nodes[node->operands[0]]->immediate;
+        const tn_view *view = call->operands[operand];
+        bool is_scalar = true;
+        for (int32_t axis = 0; axis < view->rank; axis++) {
+            is_scalar &= view->shape[axis] == 1 || view->strides[axis] == 0;
+        }
+        if (is_scalar) {
+            return operand;
+        }
+    }
+    return -1;
+}
+
+typedef struct fusion {
+    int32_t guard;
+    cpu_plan general;
+    cpu_plan guarded; /* without the selects, for when the guard is true */
+} fusion;
+
+static void free_plan(cpu_plan *plan) {
     free(plan->nest.streams);
     free(plan->steps);
     free(plan->section_starts);
     free(plan->registers);
     free(plan->constants);
-    free(plan);
 }
 
-static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepared *out_prepared) {
-    cpu_plan *plan = calloc(1, sizeof *plan);
-    if (!plan) {
-        return cpu_out_of_memory();
-    }
+static void release(tn_backend_device *device, void *state) {
+    (void)device;
+    fusion *self = state;
+    free_plan(&self->general);
+    free_plan(&self->guarded);
+    free(self);
+}
+
+/* Narrows what `prepared` allows to what this plan can bear too. */
+static tn_code prepare_plan(tn_backend_device *device, const tn_call *call, int32_t guard,
+                            cpu_plan *plan, tn_prepared *prepared) {
     plan->operand_count = call->operand_count;
     cpu_code code = {0};
     const bool made = cpu_nest_arrange(&plan->nest, call) &&
-                      cpu_lower(&device->loops, call, &plan->nest, &code) &&
-                      make_plan(device, plan, &code);
+                      cpu_lower(&device->loops, call, &plan->nest, guard, &code) &&
+                      cpu_combine(&device->loops, &code) && make_plan(device, plan, &code);
     cpu_code_free(&code);
-    const tn_code status =
-        made ? cpu_reserve_workspace(device, (size_t)plan->workspace_bytes) : cpu_out_of_memory();
-    if (status != TN_OK) {
-        release(device, plan);
-        return status;
+    if (!made) {
+        return cpu_out_of_memory();
     }
     if (plan->parts > 1) {
-        out_prepared->scratch_bytes =
-            (uint64_t)(plan->nest.groups * plan->parts * plan->partial_bytes);
+        const int64_t bytes = plan->nest.groups * plan->parts * plan->partial_bytes;
+        prepared->scratch_bytes = (uint64_t)cpu_max((int64_t)prepared->scratch_bytes, bytes);
     }
-    allow_aliases(plan, out_prepared->may_alias);
-    out_prepared->state = plan;
+    cpu_plan_traffic(plan, device);
+    allow_aliases(plan, prepared->may_alias);
+    return cpu_reserve_workspace(device, (size_t)plan->workspace_bytes);
+}
+
+static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepared *out_prepared) {
+    fusion *self = calloc(1, sizeof *self);
+    if (!self) {
+        return cpu_out_of_memory();
+    }
+    for (int32_t i = 0; i < call->result_count; i++) {
+        out_prepared->may_alias[i] = UINT64_MAX;
+    }
+    self->guard = find_guard(call);
+    tn_code code = prepare_plan(device, call, -1, &self->general, out_prepared);
+    if (code == TN_OK && self->guard >= 0) {
+        code = prepare_plan(device, call, self->guard, &self->guarded, out_prepared);
+    }
+    if (code != TN_OK) {
+        release(device, self);
+        return code;
+    }
+    out_prepared->state = self;
     return TN_OK;
 }
 
 static tn_code launch(tn_backend_device *device, const tn_call *call, void *state) {
-    cpu_plan_run(device, state, call);
+    const fusion *self = state;
+    const bool holds = self->guard >= 0 && *cpu_address(call->operands[self->guard]);
+    cpu_plan_run(device, holds ? &self->guarded : &self->general, call);
     return TN_OK;
 }
 

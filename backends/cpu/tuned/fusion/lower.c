@@ -20,6 +20,7 @@ typedef struct lowering {
     cpu_code *code;
     forms *nodes;
     int32_t next_iota;
+    int32_t guard;
 } lowering;
 
 static bool is_half(tn_dtype dtype) {
@@ -193,6 +194,10 @@ static forms lower_compare(lowering *self, const tn_body_node *node, const int32
 }
 
 static forms lower_select(lowering *self, const tn_body_node *node, const int32_t *numbers) {
+    const tn_body_node *condition = self->body->nodes[node->operands[0]];
+    if (condition->op == TN_OP_PARAMETER && condition->immediate == self->guard) {
+        return self->nodes[node->operands[1]];
+    }
     const tn_dtype type = machine_type(node->dtype);
     forms result = same(apply(self, TN_OP_SELECT, type, numbers, 3));
     if (is_half(node->dtype)) {
@@ -311,7 +316,7 @@ bool cpu_can_lower(const cpu_loops *loops, const tn_body *body) {
     return true;
 }
 
-bool cpu_lower(const cpu_loops *loops, const tn_call *call, const cpu_nest *nest,
+bool cpu_lower(const cpu_loops *loops, const tn_call *call, const cpu_nest *nest, int32_t guard,
                cpu_code *out_code) {
     const tn_body *body = tn_call_body(call, "body");
     *out_code = (cpu_code){
@@ -324,6 +329,7 @@ bool cpu_lower(const cpu_loops *loops, const tn_call *call, const cpu_nest *nest
         .nest = nest,
         .body = body,
         .code = out_code,
+        .guard = guard,
         .nodes = malloc((size_t)body->node_count * sizeof(forms)),
         .next_iota = call->operand_count + call->result_count,
     };

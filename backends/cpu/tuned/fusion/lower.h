@@ -8,7 +8,7 @@ typedef struct cpu_value {
     int32_t op; /* PARAMETER, CONSTANT, IOTA, REDUCE_AXIS or a machine op */
     int32_t width;
     int32_t operand_count;
-    int32_t operands[3];
+    int32_t operands[CPU_MOST_SOURCES];
     int32_t stream;    /* PARAMETER, IOTA */
     int64_t immediate; /* CONSTANT: the bits. IOTA: the first value */
     cpu_map_loop *loop;
@@ -26,9 +26,11 @@ typedef struct cpu_code {
 } cpu_code;
 
 bool cpu_can_lower(const cpu_loops *loops, const tn_body *body);
-/* Returns false when memory has run out. Either way the caller frees the code. */
-bool cpu_lower(const cpu_loops *loops, const tn_call *call, const cpu_nest *nest,
+/* `guard` is an operand that may be taken to be true everywhere, or -1. Returns false when memory
+ * has run out. Either way the caller frees the code. */
+bool cpu_lower(const cpu_loops *loops, const tn_call *call, const cpu_nest *nest, int32_t guard,
                cpu_code *out_code);
+bool cpu_combine(const cpu_loops *loops, cpu_code *code);
 void cpu_code_free(cpu_code *code);
 
 #endif

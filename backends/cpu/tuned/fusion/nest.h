@@ -16,6 +16,7 @@ enum { CPU_MOST_AXES = TN_MAX_RANK + 2 };
 typedef struct cpu_stream {
     tn_dtype dtype; /* 0 for an iota */
     int32_t element_bytes;
+    bool bypasses_caches;
     uint64_t axes; /* bit i is set when strides[i] is not 0 */
     int64_t strides[CPU_MOST_AXES];
 } cpu_stream;

@@ -25,8 +25,11 @@ typedef struct cpu_step {
     bool has_rows; /* whether it works on all of the tile's rows, or on one */
     bool has_columns;
     bool direct; /* LOAD, AIM: the memory has the layout of a register */
+    /* The part of each lookahead, out of CPU_SHARES, that this step requests from memory. */
+    int16_t first_share;
+    int16_t end_share;
     int32_t target;
-    int32_t sources[3];
+    int32_t sources[CPU_MOST_SOURCES];
     int32_t source_count;
     int32_t stream;
     cpu_map_loop *loop;
@@ -50,6 +53,16 @@ typedef struct cpu_register {
     int64_t partial_offset; /* of totals, in a part's share of the scratch */
 } cpu_register;
 
+enum { CPU_SHARES = 1024, CPU_MOST_LOOKAHEADS = 12 };
+
+/* A stream whose later tiles are requested while the present one is being computed. The processor's
+ * own prefetcher rests during all the steps that touch no memory. */
+typedef struct cpu_lookahead {
+    int32_t stream;
+    int64_t distance; /* in bytes from the present tile */
+    int64_t lines;
+} cpu_lookahead;
+
 typedef struct cpu_plan {
     cpu_nest nest;
     int32_t operand_count;
@@ -66,6 +79,8 @@ typedef struct cpu_plan {
     int64_t partial_bytes;
     int64_t workspace_bytes;
     int32_t threads;
+    cpu_lookahead lookaheads[CPU_MOST_LOOKAHEADS];
+    int32_t lookahead_count;
 } cpu_plan;
 
 enum { CPU_UNIFORM_SECTION = 0 };
@@ -83,6 +98,9 @@ static inline int32_t cpu_sweep_section(int32_t sweep) {
 bool cpu_plan_schedule(cpu_plan *plan, const cpu_code *code, bool keep);
 /* Gives the registers their memory, for the nest's present tiles. */
 bool cpu_plan_place(cpu_plan *plan);
+
+/* Chooses the lookaheads, and the results that bypass the caches. */
+void cpu_plan_traffic(cpu_plan *plan, const tn_backend_device *device);
 
 void cpu_plan_run(const tn_backend_device *device, const cpu_plan *plan, const tn_call *call);
 

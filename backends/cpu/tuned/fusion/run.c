@@ -20,7 +20,9 @@ typedef struct cursor {
     int64_t tile; /* within the sweep */
     int64_t rows;
     int64_t columns;
-    bool stores; /* whether this part writes the results of stages */
+    bool stores;        /* whether this part writes the results of stages */
+    uint64_t bypassing; /* a bit for each of the first results that bypasses the caches */
+    const char *ahead[CPU_MOST_LOOKAHEADS]; /* NULL for none */
     int64_t index[CPU_MOST_AXES];
 } cursor;
 
@@ -88,8 +90,13 @@ CPU_INLINE void load(const cursor *self, const cpu_step *step) {
                                        step->has_columns ? self->columns : CPU_LANES);
 }
 
+CPU_INLINE bool bypasses(const cursor *self, int32_t stream) {
+    const int32_t result = stream - self->plan->operand_count;
+    return result >= 0 && result < 64 && self->bypassing >> result & 1;
+}
+
 CPU_INLINE void aim(const cursor *self, const cpu_step *step) {
-    bool in_place = has_whole_blocks(self);
+    bool in_place = has_whole_blocks(self) && !bypasses(self, step->stream);
     for (uint64_t later = (uint64_t)step->immediate; later && in_place; later &= later - 1) {
         in_place = stream_base(self, __builtin_ctzll(later)) != stream_base(self, step->stream);
     }
@@ -99,7 +106,10 @@ CPU_INLINE void aim(const cursor *self, const cpu_step *step) {
 CPU_INLINE void store(const cursor *self, const cpu_step *step) {
     const cpu_matrix tile = stream_tile(self, step->stream);
     const cpu_lanes *source = &self->lanes[step->sources[0]];
-    if (source->data != tile.data && self->stores) {
+    if (bypasses(self, step->stream) && has_whole_blocks(self) &&
+        (uintptr_t)tile.data % CPU_CACHE_LINE == 0) {
+        self->job->loops->store_past_caches(&tile, source, self->rows, self->columns);
+    } else if (source->data != tile.data && self->stores) {
         self->job->loops->store[tile.dtype](&tile, source, step_rows(self, step),
                                             step->has_columns ? self->columns : 1);
     }
@@ -159,12 +169,25 @@ static void finish(const cursor *self, const cpu_step *step) {
     step->reducer->finish(self->lanes[step->target].data, totals, blocks, !step->has_columns);
 }
 
+CPU_INLINE void request_lines(const cursor *self, const cpu_step *step) {
+    for (int32_t i = 0; i < self->plan->lookahead_count; i++) {
+        const uint64_t lines = (uint64_t)self->plan->lookaheads[i].lines;
+        const uint64_t end = self->ahead[i] ? lines * (uint64_t)step->end_share / CPU_SHARES : 0;
+        for (uint64_t line = lines * (uint64_t)step->first_share / CPU_SHARES; line < end; line++) {
+            __builtin_prefetch(self->ahead[i] + line * CPU_CACHE_LINE, 0, 2);
+        }
+    }
+}
+
 static void run_steps(const cursor *self, const cpu_step *step, const cpu_step *end) {
     cpu_lanes *lanes = self->lanes;
     for (; step < end; step++) {
+        if (step->end_share) {
+            request_lines(self, step);
+        }
         if (step->kind == CPU_STEP_MAP) {
-            step->loop(&lanes[step->target], &lanes[step->sources[0]], &lanes[step->sources[1]],
-                       &lanes[step->sources[2]], step_rows(self, step), step_blocks(self, step));
+            step->loop(&lanes[step->target], lanes, step->sources, step_rows(self, step),
+                       step_blocks(self, step));
             continue;
         }
         switch (step->kind) {
@@ -250,6 +273,12 @@ CPU_INLINE void run_sweep(cursor *self, int32_t sweep, int64_t part) {
     self->stores = true;
     for (; self->tile < end; self->tile++) {
         measure_tile(self);
+        for (int32_t i = 0; i < plan->lookahead_count; i++) {
+            const cpu_lookahead *each = &plan->lookaheads[i];
+            self->ahead[i] = bypasses(self, each->stream)
+                                 ? NULL
+                                 : stream_tile(self, each->stream).data + each->distance;
+        }
         run_section(self, cpu_sweep_section(sweep));
         advance(self, nest->first_swept, nest->rank);
     }
@@ -291,6 +320,21 @@ CPU_INLINE void run_part(cursor *self, int64_t part) {
     }
 }
 
+/* A result that replaces an operand has just been read, so it is in the cache anyway. */
+static uint64_t choose_bypassing(const cursor *self) {
+    const cpu_plan *plan = self->plan;
+    uint64_t results = 0;
+    for (int32_t i = 0; i < self->job->call->result_count && i < 64; i++) {
+        const int32_t stream = plan->operand_count + i;
+        bool chosen = plan->nest.streams[stream].bypasses_caches;
+        for (int32_t operand = 0; chosen && operand < plan->operand_count; operand++) {
+            chosen = stream_base(self, operand) != stream_base(self, stream);
+        }
+        results |= (uint64_t)chosen << i;
+    }
+    return results;
+}
+
 static void run_parts(const void *context, char *workspace, int64_t begin, int64_t end) {
     cursor self;
     self.job = context;
@@ -307,6 +351,7 @@ static void run_parts(const void *context, char *workspace, int64_t begin, int64
     seek(&self, plan->nest.first_swept, plan->nest.rank, 0);
     measure_tile(&self);
     self.stores = false;
+    self.bypassing = choose_bypassing(&self);
     run_section(&self, CPU_UNIFORM_SECTION);
     int64_t part = begin - self.group * plan->parts;
     for (int64_t item = begin; item < end; item++) {
@@ -316,6 +361,9 @@ static void run_parts(const void *context, char *workspace, int64_t begin, int64
             self.group++;
             advance(&self, 0, plan->nest.first_swept);
         }
+    }
+    if (self.bypassing) {
+        self.job->loops->fence();
     }
 }
 

@@ -73,8 +73,8 @@ static cpu_step *add_step(scheduler *self, cpu_step_kind kind, uint64_t axes, in
 }
 
 static void add_source(cpu_step *step, int32_t source) {
-    /* A loop is always given three operands; those that it does not use repeat the last. */
-    for (int32_t i = step->source_count; i < 3; i++) {
+    /* A loop is always given all its operands; those that it does not use repeat the last. */
+    for (int32_t i = step->source_count; i < CPU_MOST_SOURCES; i++) {
         step->sources[i] = source;
     }
     step->source_count++;
@@ -270,8 +270,12 @@ static void settle_aims(cpu_plan *plan) {
 }
 
 static bool reads(const cpu_step *step, int32_t source) {
-    return step->source_count > 0 &&
-           (step->sources[0] == source || step->sources[1] == source || step->sources[2] == source);
+    for (int32_t i = 0; i < step->source_count; i++) {
+        if (step->sources[i] == source) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Tells each AIM which operands are still read once its value has been computed. A result that is

@@ -66,6 +66,18 @@ CPU_INLINE bool is_moderate(const f32 *block) {
 #endif
 }
 
+CPU_INLINE void exp_block(f32 *results, const f32 *values) {
+    if (is_moderate(values)) {
+        EACH_LANE(lane) {
+            results[lane] = exp_normal(values[lane]);
+        }
+    } else {
+        EACH_LANE(lane) {
+            results[lane] = exp_any(values[lane]);
+        }
+    }
+}
+
 CPU_INLINE f32 tanh_any(f32 x) {
     static const f32 tail[] = {-0.00571704516F, 0.020650588F, -0.0537434965F, 0.133314908F,
                                -0.333332837F};

@@ -89,18 +89,6 @@ static double log_gamma(double x) {
 FUNCTION_LOOPS(f32, f)
 FUNCTION_LOOPS(f64, )
 
-CPU_INLINE void exp_block(f32 *results, const f32 *values) {
-    if (is_moderate(values)) {
-        EACH_LANE(lane) {
-            results[lane] = exp_normal(values[lane]);
-        }
-    } else {
-        EACH_LANE(lane) {
-            results[lane] = exp_any(values[lane]);
-        }
-    }
-}
-
 /* The exponential is taken on the side where it cannot overflow. */
 #define LOGISTIC(type, absolute, exponentiate)                                                     \
     CPU_INLINE void logistic_block_##type(type *results, const type *values) {                     \

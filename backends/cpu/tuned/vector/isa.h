@@ -76,27 +76,31 @@ CPU_INLINE f32 sum_of_lanes(const f32 *lanes) {
 #define EACH_LANE(lane) _Pragma("omp simd") for (int lane = 0; lane < CPU_LANES; lane++)
 #define UNROLLED _Pragma("GCC unroll 16")
 
-/* Defines a cpu_map_loop whose statements turn the blocks `as`, `bs` and `cs` into `results`. */
+CPU_INLINE const char *row_of(const cpu_lanes *lanes, int64_t row) {
+    return lanes->data + row * lanes->pitch;
+}
+
+/* Defines a cpu_map_loop whose statements turn the blocks `as` to `ds` into `results`. */
 #define BLOCK_LOOP(name, result_type, a_type, type, ...)                                           \
-    static void name(const cpu_lanes *out, const cpu_lanes *first, const cpu_lanes *second,        \
-                     const cpu_lanes *third, int64_t rows, int64_t blocks) {                       \
-        const ptrdiff_t a_step = first->step / (ptrdiff_t)sizeof(a_type);                          \
-        const ptrdiff_t b_step = second->step / (ptrdiff_t)sizeof(type);                           \
-        const ptrdiff_t c_step = third->step / (ptrdiff_t)sizeof(type);                            \
+    static void name(const cpu_lanes *out, const cpu_lanes *lanes, const int32_t *sources,         \
+                     int64_t rows, int64_t blocks) {                                               \
+        const cpu_lanes from[] = {lanes[sources[0]], lanes[sources[1]], lanes[sources[2]],         \
+                                  lanes[sources[3]]};                                              \
         for (int64_t row = 0; row < rows; row++) {                                                 \
             result_type *results = (result_type *)(out->data + row * out->pitch);                  \
             const result_type *end = results + blocks * CPU_LANES;                                 \
-            const a_type *as = (const a_type *)(first->data + row * first->pitch);                 \
-            const type *bs = (const type *)(second->data + row * second->pitch);                   \
-            const type *cs = (const type *)(third->data + row * third->pitch);                     \
-            for (; results < end; results += CPU_LANES) {                                          \
+            const a_type *as = (const a_type *)row_of(&from[0], row);                              \
+            const type *bs = (const type *)row_of(&from[1], row);                                  \
+            const type *cs = (const type *)row_of(&from[2], row);                                  \
+            const type *ds = (const type *)row_of(&from[3], row);                                  \
+            do {                                                                                   \
                 __VA_ARGS__                                                                        \
-                as += a_step;                                                                      \
-                bs += b_step;                                                                      \
-                cs += c_step;                                                                      \
-            }                                                                                      \
-            (void)bs;                                                                              \
-            (void)cs;                                                                              \
+                as = (const a_type *)((const char *)as + from[0].step);                            \
+                bs = (const type *)((const char *)bs + from[1].step);                              \
+                cs = (const type *)((const char *)cs + from[2].step);                              \
+                ds = (const type *)((const char *)ds + from[3].step);                              \
+                results += CPU_LANES;                                                              \
+            } while (results < end);                                                               \
         }                                                                                          \
     }
 
@@ -135,6 +139,7 @@ typedef struct map_entry {
     }
 
 void ISA(cpu_fill_arithmetic)(cpu_loops *loops);
+void ISA(cpu_fill_compounds)(cpu_loops *loops);
 void ISA(cpu_fill_conversions)(cpu_loops *loops);
 void ISA(cpu_fill_functions)(cpu_loops *loops);
 void ISA(cpu_fill_reducers)(cpu_loops *loops);

@@ -3,6 +3,7 @@
 void ISA(cpu_fill_loops)(cpu_loops *loops) {
     loops->name = ISA_NAME;
     ISA(cpu_fill_arithmetic)(loops);
+    ISA(cpu_fill_compounds)(loops);
     ISA(cpu_fill_conversions)(loops);
     ISA(cpu_fill_functions)(loops);
     ISA(cpu_fill_reducers)(loops);

@@ -115,6 +115,23 @@ static void load_32(char *target, ptrdiff_t pitch, const cpu_matrix *source, int
         }
     }
 }
+
+static void store_past_caches(const cpu_matrix *target, const cpu_lanes *source, int64_t rows,
+                              int64_t columns) {
+    const ptrdiff_t step = source->step;
+    for (int64_t row = 0; row < rows; row++) {
+        f32 *to = (f32 *)target->data + row * target->row_stride;
+        const char *from = source->data + row * source->pitch;
+        for (const f32 *end = to + columns; to < end; to += CPU_LANES, from += step) {
+            _mm256_stream_ps(to, _mm256_loadu_ps((const f32 *)from));
+            _mm256_stream_ps(to + 8, _mm256_loadu_ps((const f32 *)from + 8));
+        }
+    }
+}
+
+static void fence(void) {
+    _mm_sfence();
+}
 #else
 #define load_32 load_words
 #endif
@@ -140,6 +157,12 @@ void ISA(cpu_fill_transfers)(cpu_loops *loops) {
         [TN_BF16] = {load_u16, store_16, load_bf16, store_bf16},
         [TN_F32] = {load_32, store_32, load_32, store_32},
     };
+
+#if VECTOR_BYTES >= 32
+    loops->store_past_caches = store_past_caches;
+    loops->fence = fence;
+#endif
+
     for (tn_dtype dtype = 0; dtype < CPU_TYPE_COUNT; dtype++) {
         loops->load[dtype] = by_type[dtype].load;
         loops->store[dtype] = by_type[dtype].store;

@@ -1,0 +1,82 @@
+/* Keeps memory busy while a large fusion computes. */
+#include "backends/cpu/tuned/fusion/plan.h"
+
+static int64_t covered_bytes(const cpu_nest *nest, const cpu_stream *stream) {
+    int64_t bytes = stream->element_bytes;
+    for (int32_t axis = 0; axis < nest->rank; axis++) {
+        bytes *= stream->strides[axis] ? nest->extents[axis] : 1;
+    }
+    return bytes;
+}
+
+/* The elements in a tile of the stream if they are contiguous, else 0. */
+static int64_t contiguous_elements(const cpu_nest *nest, const cpu_stream *stream) {
+    const int64_t columns =
+        cpu_min(nest->tile[nest->column_axis], nest->extents[nest->column_axis]);
+    const int64_t rows = stream->strides[nest->row_axis] ? nest->tile[nest->row_axis] : 1;
+    const bool whole = rows == 1 || stream->strides[nest->row_axis] == columns;
+    return whole && stream->strides[nest->column_axis] == 1 ? rows * columns : 0;
+}
+
+/* The axis along which the next tile lies. With several sweeps that of the next group is wanted,
+ * since only the first sweep reads from memory and only the last writes. */
+static int32_t next_axis(const cpu_plan *plan) {
+    const cpu_nest *nest = &plan->nest;
+    const bool by_group = plan->sweep_count > 1 && plan->parts == 1;
+    int32_t axis = (by_group ? nest->first_swept : nest->rank) - 1;
+    while (axis >= 0 && nest->tile[axis] >= nest->extents[axis]) {
+        axis--;
+    }
+    return axis;
+}
+
+static int32_t weight(const cpu_step *step) {
+    return step->kind == CPU_STEP_MAP || step->kind == CPU_STEP_FOLD;
+}
+
+/* Shares the requests out among the steps that compute: over all sweeps, or anew in each. */
+static void share_requests(cpu_plan *plan, int32_t first_sweep, int32_t end_sweep) {
+    int32_t total = 0;
+    for (int pass = 0; pass < 2; pass++) {
+        int32_t done = 0;
+        for (int32_t sweep = first_sweep; sweep < end_sweep; sweep++) {
+            const int32_t *starts = &plan->section_starts[cpu_sweep_section(sweep)];
+            for (cpu_step *step = plan->steps + starts[0]; step < plan->steps + starts[1]; step++) {
+                if (total > 0 && weight(step)) {
+                    step->first_share = (int16_t)(done * CPU_SHARES / total);
+                    step->end_share = (int16_t)((done + weight(step)) * CPU_SHARES / total);
+                }
+                done += weight(step);
+            }
+        }
+        total = done;
+    }
+}
+
+void cpu_plan_traffic(cpu_plan *plan, const tn_backend_device *device) {
+    cpu_nest *nest = &plan->nest;
+    const cpu_processor *processor = device->processor;
+    const int32_t axis = next_axis(plan);
+    for (int32_t i = 0; i < nest->stream_count && axis >= 0; i++) {
+        cpu_stream *stream = &nest->streams[i];
+        const int64_t bytes = covered_bytes(nest, stream);
+        const int64_t elements = contiguous_elements(nest, stream);
+        if (bytes < processor->level2_bytes / 2 || elements == 0) {
+            continue;
+        }
+        stream->bypasses_caches = device->loops.store_past_caches && i >= plan->operand_count &&
+                                  bytes >= processor->level3_bytes && stream->element_bytes == 4 &&
+                                  bytes == nest->points * 4;
+        if (plan->lookahead_count < CPU_MOST_LOOKAHEADS && stream->strides[axis] != 0) {
+            plan->lookaheads[plan->lookahead_count++] = (cpu_lookahead){
+                .stream = i,
+                .distance = nest->tile[axis] * stream->strides[axis] * stream->element_bytes,
+                .lines = cpu_divide_up(elements * stream->element_bytes, CPU_CACHE_LINE),
+            };
+        }
+    }
+    const int32_t together = plan->parts == 1 ? plan->sweep_count : 1;
+    for (int32_t sweep = 0; plan->lookahead_count && sweep < plan->sweep_count; sweep += together) {
+        share_requests(plan, sweep, sweep + together);
+    }
+}
