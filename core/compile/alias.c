@@ -106,7 +106,23 @@ static void reuse_operands(tn_step *step, int64_t index) {
     }
 }
 
-/* Has a value computed straight into the slot that it would be copied to. */
+/* The temporary that `value` could be computed over, if it too can lie in `slot`, or NULL. */
+static tn_storage *overwritten_operand(const tn_plan *plan, const tn_storage *value,
+                                       const tn_storage *slot) {
+    const tn_step *step = &plan->executable->steps.items[value->first_step];
+    for (int32_t i = 0; step->may_alias && i < step->draft->call.operand_count; i++) {
+        tn_storage *read = storage_at(step, (size_t)i);
+        if (read != value && is_temporary(read) && read->last_step == value->first_step &&
+            read->bytes == value->bytes && slot->last_step < read->first_step &&
+            may_overwrite(step, read, value)) {
+            return read;
+        }
+    }
+    return NULL;
+}
+
+/* Has a value computed straight into the slot that it would be copied to, along with the values
+ * that it takes over, such as the earlier sums of an accumulation. */
 static void write_through(tn_plan *plan, const tn_step *copy) {
     tn_storage *value = storage_at(copy, 0);
     tn_storage *slot = storage_at(copy, 1);
@@ -114,7 +130,11 @@ static void write_through(tn_plan *plan, const tn_step *copy) {
         (slot->last_step < value->first_step ||
          (slot->last_step == value->first_step &&
           may_overwrite(&plan->executable->steps.items[value->first_step], slot, value)))) {
-        value->merged = slot;
+        while (value) {
+            tn_storage *earlier = overwritten_operand(plan, value, slot);
+            value->merged = slot;
+            value = earlier;
+        }
     }
 }
 

@@ -39,8 +39,9 @@ static const tn_layout *reshaped(tn_plan *plan, tn_layout layout, tn_type type) 
     return result;
 }
 
-/* Makes the sum item the product item, with an addend, where that saves a pass over memory. */
-static void fold_sum(tn_plan *plan, tn_item *sum, tn_item *product) {
+/* Makes one item of the sum and the product, with an addend, where that saves a pass over memory.
+ * It takes the place of `kept`, which is either of them. */
+static void fold_sum(tn_plan *plan, tn_item *sum, tn_item *product, tn_item *kept) {
     size_t side = sum->operands[1].cell == product->results;
     const tn_use *addend = &sum->operands[!side];
     if (sum->operands[side].cell != product->results || sum->operands[side].relation != TN_SAME ||
@@ -62,12 +63,24 @@ static void fold_sum(tn_plan *plan, tn_item *sum, tn_item *product) {
     if (is_taken(plan, product, operands, 3)) {
         addend->cell->is_pinned = true;
         sum->results->type = product->results->type;
-        *sum = (tn_item){.node = product->node,
-                         .kind = TN_KIND_KERNEL,
-                         .operand_count = 3,
-                         .operands = operands,
-                         .results = sum->results};
-        product->is_dropped = true;
+        sum->results->item = kept;
+        *kept = (tn_item){.node = product->node,
+                          .kind = TN_KIND_KERNEL,
+                          .operand_count = 3,
+                          .operands = operands,
+                          .results = sum->results};
+        (kept == sum ? product : sum)->is_dropped = true;
+    }
+}
+
+/* A sum moves back to a product of its own size whose addend is ready by then. */
+static void fold_sum_early(tn_plan *plan, tn_item *sum) {
+    const tn_cell *left = sum->operands[0].cell;
+    const tn_cell *right = sum->operands[1].cell;
+    tn_item *later = left->item > right->item ? left->item : right->item;
+    if (left->item != right->item && left->count == right->count &&
+        tn_item_op(later) == TN_OP_PRODUCT && later->operand_count == 2 && !later->is_dropped) {
+        fold_sum(plan, sum, later, later);
     }
 }
 
@@ -180,7 +193,10 @@ void tn_plan_epilogues(tn_plan *plan) {
     for (size_t i = 0; i < plan->item_count; i++) {
         tn_item *item = &plan->items[i];
         if (tn_item_op(item) == TN_OP_ADD && product && !product->is_dropped) {
-            fold_sum(plan, item, product);
+            fold_sum(plan, item, product, item);
+        }
+        if (tn_item_op(item) == TN_OP_ADD) {
+            fold_sum_early(plan, item);
         } else if (item->kind == TN_KIND_ASSEMBLE) {
             place_pieces(plan, item);
         }
