@@ -34,3 +34,4 @@ FULL_CHECKS += check-examples
 check-examples: all
 	$(if $(GPT2_MODEL),$(COMPARE) examples/gpt2/gpt2 '$(GPT2_MODEL)' $(COMPARE_TEXT),@echo 'SKIP: no GPT2_MODEL')
 	$(if $(LLAMA_MODEL),$(COMPARE) examples/llama/llama '$(LLAMA_MODEL)' $(COMPARE_TEXT) --accumulate 2,@echo 'SKIP: no LLAMA_MODEL')
+include examples/seq2seq/local.mk

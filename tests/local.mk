@@ -48,6 +48,7 @@ tests_examples_SOURCES = tests/examples.c examples/gpt2/model.c
 tests_examples_CPPFLAGS = $(LANGUAGE_MODEL_CPPFLAGS)
 tests_examples_LDADD = examples/libcommon.la $(TEST_LIBS)
 endif
+include tests/nn.mk
 
 if WITH_CUDA
 include tests/standin/local.mk

@@ -20,8 +20,10 @@ struct tn_communicator {
 /* Collective. Runs one collective on buffers of `device`, in the order of its queue. */
 tn_status tn_communicator_run(tn_communicator *communicator, tn_device *device,
                               const tn_collective *collective);
-/* Collective. If the status word of any rank's device is set, sets that of every other. */
-tn_status tn_communicator_share_data_error(tn_communicator *communicator, tn_device *device);
+/* Collective. `word` is a status word of `device`, whose lock the caller holds. If it is clear but
+ * another rank's is not, it is set to that rank's error. */
+tn_status tn_communicator_share_data_error(tn_communicator *communicator, tn_device *device,
+                                           int32_t *word);
 /* Leaves the plugin's group, if there is one. */
 void tn_communicator_disconnect(tn_communicator *communicator);
 

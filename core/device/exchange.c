@@ -166,39 +166,20 @@ tn_status tn_communicator_run(tn_communicator *communicator, tn_device *device,
 
 /* ---- Data errors ---- */
 
-static tn_status latch(tn_device *device, const char *message) {
-    int32_t number;
-    TN_TRY(tn_device_message_number(device, message, &number));
-    device->status_word_may_be_set = true;
-    return tn_device_copy_in(device, device->status_word, 0, &number, sizeof number);
-}
-
-static tn_status share_data_error(tn_communicator *communicator, tn_device *device) {
-    int32_t number = 0;
-    tn_status status = tn_device_need_status_word(device);
-    if (!status) {
-        status = tn_device_copy_out(device, device->status_word, 0, &number, sizeof number);
-    }
-    if (!status && number != 0) {
-        bool is_known = number > 0 && (size_t)number <= device->messages.count;
+tn_status tn_communicator_share_data_error(tn_communicator *communicator, tn_device *device,
+                                           int32_t *word) {
+    tn_status status = NULL;
+    if (*word != 0) {
+        bool is_known = *word > 0 && (size_t)*word <= device->messages.count;
         status = tn_status_new(TN_DATA_ERROR, "%s",
-                               is_known ? device->messages.items[number - 1] : "a data error");
+                               is_known ? device->messages.items[*word - 1] : "a data error");
     }
     status = tn_communicator_agree(communicator, status);
     if (tn_status_code(status) != TN_DATA_ERROR) {
         return status;
     }
-    tn_status latched = number == 0 ? latch(device, tn_status_message(status)) : NULL;
+    tn_status stored =
+        *word == 0 ? tn_device_message_number(device, tn_status_message(status), word) : NULL;
     tn_status_free(status);
-    return latched;
-}
-
-tn_status tn_communicator_share_data_error(tn_communicator *communicator, tn_device *device) {
-    if (device->info.flags & TN_DEVICE_NO_DATA) {
-        return NULL;
-    }
-    tn_device_lock(device);
-    tn_status status = share_data_error(communicator, device);
-    tn_device_unlock(device);
-    return status;
+    return stored;
 }

@@ -151,9 +151,7 @@ static tn_status run_collective(tn_device *device, const tn_call *call, tn_objec
         .target = target->buffer,
         .target_offset = target->offset,
     };
-    return collective.count
-               ? tn_communicator_run((tn_communicator *)communicator, device, &collective)
-               : NULL;
+    return tn_communicator_run((tn_communicator *)communicator, device, &collective);
 }
 
 static tn_status share_status(tn_device *device, const tn_call *call, tn_object *communicator) {
@@ -161,9 +159,7 @@ static tn_status share_status(tn_device *device, const tn_call *call, tn_object 
     const tn_view *shared = call->results[0];
     int32_t word = 0;
     TN_TRY(tn_device_copy_out(device, own->buffer, own->offset, &word, sizeof(word)));
-    TN_TRY(tn_device_copy_in(device, device->status_word, 0, &word, sizeof(word)));
-    TN_TRY(tn_communicator_share_data_error((tn_communicator *)communicator, device));
-    TN_TRY(tn_device_copy_out(device, device->status_word, 0, &word, sizeof(word)));
+    TN_TRY(tn_communicator_share_data_error((tn_communicator *)communicator, device, &word));
     return tn_device_copy_in(device, shared->buffer, shared->offset, &word, sizeof(word));
 }
 

@@ -1,6 +1,7 @@
 /* Immediate evaluation, through a bounded cache of programs. The key spells out the ops and leaves
  * the variables' tensors open. */
 #include "core/base/status.h"
+#include "core/ops/collective.h"
 #include "core/runtime/program.h"
 
 enum { CACHED_PROGRAMS = 64, LONGEST_KEY = 1 << 20, LARGEST_KEPT_WORKSPACE = 1 << 20 };
@@ -109,7 +110,7 @@ static bool add_effects(tn_source *source, tn_arena *arena) {
         for (size_t j = 0; j < node->operand_count; j++) {
             marks[i] |= marks[node->operands[j]->node->index];
         }
-        live[i] |= tn_node_has_effects(node) &&
+        live[i] |= tn_node_has_effects(node) && !tn_op_is_collective(op) &&
                    marks[i] <= (op == TN_OP_DYNAMIC_TRUNCATE ? USES_OTHER_VARIABLE : 0);
     }
     tn_spread_liveness(block, live, false);
