@@ -1,5 +1,3 @@
 tenon_SOURCES += bench/bench.h bench/command.c bench/measure.c bench/workloads.c \
-	examples/gpt2/model.c examples/gpt2/model.h
-EXTRA_DIST += bench/compare.py bench/jax_peer.py bench/peer.py bench/torch_peer.py
 	examples/common/cache.c examples/common/cache.h examples/gpt2/model.c examples/gpt2/model.h
-tenon_SOURCES += 
+EXTRA_DIST += bench/compare.py bench/jax_peer.py bench/peer.py bench/torch_peer.py
