@@ -38,6 +38,10 @@ TESTS += tests/dot
 tests_dot_SOURCES = tests/dot.c tests/ops_support.h
 tests_dot_LDADD = $(TEST_LIBS)
 
+check_PROGRAMS += tests/op_rules
+TESTS += tests/op_rules
+tests_op_rules_LDADD = $(TEST_LIBS)
+
 TESTS += tests/docs.sh
 EXTRA_DIST += tests/docs.sh tests/language_models.sh
 
