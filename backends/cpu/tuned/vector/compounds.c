@@ -14,10 +14,10 @@
         })
 
 #define AFTER(name, inner)                                                                         \
-    COMPOUND(name##_add, (inner) + c)                                                              \
-    COMPOUND(name##_subtract, (inner)-c)                                                           \
-    COMPOUND(name##_subtract_from, c - (inner))                                                    \
-    COMPOUND(name##_multiply, (inner)*c)
+    COMPOUND(name##_then_add, (inner) + c)                                                         \
+    COMPOUND(name##_then_subtract, (inner)-c)                                                      \
+    COMPOUND(name##_then_subtract_from, c - (inner))                                               \
+    COMPOUND(name##_then_multiply, (inner)*c)
 
 AFTER(add, a + b)
 AFTER(subtract, a - b)
@@ -38,12 +38,12 @@ BLOCK_LOOP(subtract_exp, f32, f32, f32, {
 
 /* clang-format off */
 #define ENTRIES(op, name)                                                                          \
-    {TN_OP_ADD, {op, 0}, name##_add},                                                       \
-    {TN_OP_ADD, {0, op}, name##_add},                                                       \
-    {TN_OP_SUBTRACT, {op, 0}, name##_subtract},                                             \
-    {TN_OP_SUBTRACT, {0, op}, name##_subtract_from},                                        \
-    {TN_OP_MULTIPLY, {op, 0}, name##_multiply},                                             \
-    {TN_OP_MULTIPLY, {0, op}, name##_multiply}
+    {TN_OP_ADD, {op, 0}, name##_then_add},                                                       \
+    {TN_OP_ADD, {0, op}, name##_then_add},                                                       \
+    {TN_OP_SUBTRACT, {op, 0}, name##_then_subtract},                                             \
+    {TN_OP_SUBTRACT, {0, op}, name##_then_subtract_from},                                        \
+    {TN_OP_MULTIPLY, {op, 0}, name##_then_multiply},                                             \
+    {TN_OP_MULTIPLY, {0, op}, name##_then_multiply}
 /* clang-format on */
 
 void ISA(cpu_fill_compounds)(cpu_loops *loops) {
