@@ -2,6 +2,9 @@
 noinst_PROGRAMS += examples/mlp
 examples_mlp_LDADD = libtenon.la
 
+include examples/custom/local.mk
+include examples/flow/local.mk
+
 if WITH_LANGUAGE_MODELS
 noinst_LTLIBRARIES += examples/libcommon.la
 examples_libcommon_la_SOURCES = examples/common/cache.c examples/common/cache.h \

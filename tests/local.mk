@@ -53,6 +53,7 @@ tests_examples_CPPFLAGS = $(LANGUAGE_MODEL_CPPFLAGS)
 tests_examples_LDADD = examples/libcommon.la $(TEST_LIBS)
 endif
 include tests/nn.mk
+include tests/autodiff.mk
 
 if WITH_CUDA
 include tests/standin/local.mk

@@ -1,0 +1,16 @@
+AUTODIFF_TESTS = tests/autodiff tests/composition tests/control tests/custom tests/derivatives \
+	tests/flow
+check_PROGRAMS += $(AUTODIFF_TESTS)
+TESTS += $(AUTODIFF_TESTS) tests/autodiff_examples.sh
+EXTRA_DIST += tests/fixture.h tests/autodiff_examples.sh
+tests_autodiff_LDADD = $(TEST_LIBS)
+tests_composition_LDADD = $(TEST_LIBS)
+tests_control_LDADD = $(TEST_LIBS)
+tests_custom_LDADD = $(TEST_LIBS)
+tests_derivatives_LDADD = $(TEST_LIBS)
+tests_flow_LDADD = $(TEST_LIBS)
+
+FULL_CHECKS += check-derivatives
+check-derivatives: all tests/autodiff tests/derivatives
+	$(AM_TESTS_ENVIRONMENT) TEST_CASES=200 tests/derivatives
+	$(AM_TESTS_ENVIRONMENT) TEST_CHAIN=1000000 CK_RUN_CASE=chain tests/autodiff
