@@ -90,6 +90,55 @@ static tn_value extreme_tangent(const tn_node *node, const tn_value *tangents) {
     return tangent;
 }
 
+static tn_geometry cumulative_geometry(tn_value x, int64_t axis) {
+    tn_graph *graph = tn_value_graph(x);
+    tn_dims ones = tn_dims_or(NULL, x->type.rank, 1);
+    tn_dims zeros = tn_dims_or(NULL, x->type.rank, 0);
+    tn_geometry geometry = {ones, ones, zeros, zeros, ones, ones};
+    geometry.sizes.at[axis] = tn_extent_max(graph, x->type.shape[axis], 1);
+    geometry.low.at[axis] = tn_extent_sub(graph, geometry.sizes.at[axis], 1);
+    return geometry;
+}
+
+static bool same_dims(const tn_dims *a, const tn_dims *b) {
+    return memcmp(a->at, b->at, (size_t)a->count * sizeof(int64_t)) == 0;
+}
+
+/* The symbolic axis along which the node is a running product, or -1. */
+static int32_t symbolic_product_axis(const tn_node *node) {
+    tn_value x = node->operands[0];
+    tn_geometry own = tn_node_geometry(node);
+    if (tn_node_combiner(node) != TN_COMBINE_PRODUCT) {
+        return -1;
+    }
+    for (int32_t axis = 0; axis < x->type.rank; axis++) {
+        tn_geometry running = cumulative_geometry(x, axis);
+        if (!tn_extent_is_known(own.sizes.at[axis]) && same_dims(&own.sizes, &running.sizes) &&
+            same_dims(&own.strides, &running.strides) && same_dims(&own.low, &running.low) &&
+            same_dims(&own.high, &running.high) && same_dims(&own.dilations, &running.dilations) &&
+            same_dims(&own.base_dilations, &running.base_dilations)) {
+            return axis;
+        }
+    }
+    return -1;
+}
+
+/* Doubles the reach of each element until it covers the extent's bound. */
+static void multiply_by_doubling(const tn_node *node, tn_value *out_results) {
+    int32_t axis = symbolic_product_axis(node);
+    tn_graph *graph = tn_node_graph(node);
+    tn_type type = node->operands[0]->type;
+    tn_value x = tn_convert(node->operands[0], tn_dtype_wide(type.dtype));
+    tn_value one = tn_scalar(graph, tn_dtype_wide(type.dtype), 1);
+    tn_dims low = tn_dims_or(NULL, type.rank, 0);
+    for (int64_t reach = 1; reach < tn_extent_bound(graph, type.shape[axis]); reach *= 2) {
+        low.at[axis] = tn_extent_min(graph, reach, type.shape[axis]);
+        tn_value shifted = tn_pad(x, one, low.at, NULL, NULL, (size_t)type.rank);
+        x = tn_mul(tn_slice_axis(shifted, axis, 0, type.shape[axis]), x);
+    }
+    out_results[0] = tn_convert(x, type.dtype);
+}
+
 static void linearize_reduce_window(const tn_node *node, const tn_value *tangents,
                                     tn_value *out_tangents) {
     switch (tn_node_combiner(node)) {
@@ -101,7 +150,12 @@ static void linearize_reduce_window(const tn_node *node, const tn_value *tangent
         out_tangents[0] = extreme_tangent(node, tangents);
         break;
     default:
-        tn_linearize_decomposition(node, tangents, out_tangents);
+        if (symbolic_product_axis(node) >= 0 && !tangents[1] &&
+            tn_combiner_is_identity(TN_COMBINE_PRODUCT, node->operands[1])) {
+            tn_linearize_through(node, multiply_by_doubling, tangents, out_tangents);
+        } else {
+            tn_linearize_decomposition(node, tangents, out_tangents);
+        }
     }
 }
 
@@ -124,16 +178,6 @@ static void transpose_reduce_window(const tn_node *node, const bool *linear,
                                      tn_scalar(graph, input.dtype, 1), &geometry, TN_COMBINE_SUM);
         out_cotangents[1] = tn_sum(tn_mul(cotangents[0], uses), TN_ALL_AXES, false);
     }
-}
-
-static tn_geometry cumulative_geometry(tn_value x, int64_t axis) {
-    tn_graph *graph = tn_value_graph(x);
-    tn_dims ones = tn_dims_or(NULL, x->type.rank, 1);
-    tn_dims zeros = tn_dims_or(NULL, x->type.rank, 0);
-    tn_geometry geometry = {ones, ones, zeros, zeros, ones, ones};
-    geometry.sizes.at[axis] = tn_extent_max(graph, x->type.shape[axis], 1);
-    geometry.low.at[axis] = tn_extent_sub(graph, geometry.sizes.at[axis], 1);
-    return geometry;
 }
 
 static tn_node *sample_reduce_window(tn_sampler *sampler, const tn_op_def *def) {
