@@ -1,4 +1,5 @@
 /* Collators, and the loss of each kind of batch, in one process. */
+#include "core/base/memory.h"
 #include "tests/language_model.h"
 
 #define COLLATE_OPTIONS(...) OPTIONS(tn_collate_options, __VA_ARGS__)
@@ -220,6 +221,67 @@ START_TEST(new_boundaries_compile_nothing) {
 }
 END_TEST
 
+static tn_value small_backbone(const tn_batch_values *batch, tn_communicator *ranks, void *head) {
+    (void)ranks;
+    const tn_head *parts = head;
+    tn_value x = tn_sharded_embedding(parts->weight, batch->decoder.ids, parts->layout);
+    x = tn_unsqueeze(tn_dense(store, "dense", x, 2), 1);
+    x = tn_attention(x, x, x,
+                     OPTIONS(tn_attention_options, .query_boundaries = batch->decoder.boundaries));
+    return tn_layer_norm(tn_squeeze(x, 1), NULL, NULL, 1e-5);
+}
+
+static tn_status record_training(const tn_batch *batch, const tn_layout *layout,
+                                 tn_optimizer *adamw) {
+    tn_batch_values values = {.size = sizeof values};
+    tn_batch_inputs(graph, batch, &values);
+    tn_head head = {.size = sizeof head, .layout = layout};
+    head.weight = tn_parameter(graph, store, "table", TN_SHAPE(4, 2), TN_INIT(.deviation = 1));
+    tn_loss loss = tn_packed_causal_loss(&values, small_backbone, &head, &head,
+                                         OPTIONS(tn_loss_options, .chunk = 2));
+    tn_optimizer_accumulate(adamw, loss, tn_scalar_int(graph, TN_I32, 0));
+    tn_optimizer_update(adamw, tn_scalar(graph, TN_F32, 1));
+    tn_program *program = NULL;
+    tn_status status = tn_compile_graph(device, graph, NULL, 0, NULL, &program);
+    tn_program_free(program);
+    return status;
+}
+
+static tn_status set_up_training(bool sharded) {
+    const tn_example example = {.inputs = TOKENS(1, 2, 3), .labels = TOKENS(1, 2, 3)};
+    tn_batch *batch = NULL;
+    tn_layout *layout = NULL;
+    tn_optimizer *adamw = NULL;
+    tn_status status = tn_collate(device, TN_PACKED_CAUSAL, &example, 1, NULL, &batch);
+    if (!status && sharded) {
+        status = tn_layout_new(NULL, TN_SHAPE(4), 4, &layout);
+    }
+    status =
+        status ? status
+               : tn_adamw_new(store, store, OPTIONS(tn_optimizer_options, .loss_scale = 2), &adamw);
+    status = status ? status : record_training(batch, layout, adamw);
+    tn_optimizer_free(adamw);
+    tn_layout_free(layout);
+    tn_batch_free(batch);
+    return status;
+}
+
+START_TEST(any_allocation_may_fail) {
+    for (int64_t successes = 0;; successes++) {
+        nn_open("meta");
+        tn_fail_allocation_after(successes);
+        tn_status status = set_up_training(_i == 1);
+        if (tn_fail_allocation_after(-1) >= 0) {
+            ck_ok(status);
+            ck_assert_int_gt(successes, 20);
+            return;
+        }
+        ck_fails(status, TN_OUT_OF_MEMORY, "");
+        nn_close();
+    }
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("batches");
     nn_add_tests(suite,
@@ -232,5 +294,6 @@ Suite *test_suite(void) {
                  KINDS * test_backend_count());
     nn_add_tests(suite, NN_TESTS(an_encoder_may_be_wholly_empty, new_boundaries_compile_nothing),
                  test_backend_count());
+    nn_add_tests(suite, NN_TESTS(any_allocation_may_fail), 2);
     return suite;
 }
