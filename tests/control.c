@@ -81,6 +81,35 @@ START_TEST(a_loop_stacks_only_what_changes) {
 }
 END_TEST
 
+/* As JAX exports its scan: a counter, and whole sequences that are read and written by it. */
+BODY(indexed_step) {
+    tn_value starts[] = {in[0], tn_zeros_like(in[0])};
+    out[0] = tn_add_scalar(in[0], 1);
+    out[1] = tn_tanh(tn_add(in[1], tn_dynamic_slice(in[2], starts, 2, TN_SHAPE(1, 8))));
+    out[2] = in[2];
+    out[3] = tn_dynamic_update_slice(in[3], out[1], starts, 2);
+}
+
+START_TEST(the_gradient_of_an_indexing_loop_is_linear_in_its_length) {
+    fixture_open(1);
+    double bytes_per_step[2];
+    for (int64_t i = 0, length = 100; i < 2; i++, length *= 10) {
+        tn_value sequence = tn_input(graph, "x", TN_F32, TN_SHAPE(length, 8));
+        tn_value state[] = {tn_scalar_int(graph, TN_I32, 0),
+                            tn_full(graph, TN_F32, TN_SHAPE(1, 8), 0), sequence,
+                            tn_zeros_like(sequence)};
+        tn_repeat(length, indexed_step, NULL, state, 4, state);
+        tn_program *program = NULL;
+        tn_report report = {.size = sizeof(report)};
+        ck_ok(tn_compile(device, TN_VALUES(tn_grad(total(state[3]), sequence)), &program));
+        ck_ok(tn_program_report(program, &report));
+        bytes_per_step[i] = report.bytes_moved / (double)length;
+        tn_program_free(program);
+    }
+    ck_assert_double_le(bytes_per_step[1], bytes_per_step[0]);
+}
+END_TEST
+
 BODY(rotate) {
     out[0] = in[1];
     out[1] = in[2];
@@ -432,5 +461,8 @@ Suite *test_suite(void) {
     fixture_add(suite, padding_to_a_shorter_value_changes_nothing);
     fixture_add(suite, a_reverse_pass_over_free_extents_stays_symbolic);
     fixture_add(suite, bad_extent_ops_are_refused);
+    TCase *cost = test_case(suite, "cost");
+    tcase_add_checked_fixture(cost, NULL, fixture_close);
+    tcase_add_test(cost, the_gradient_of_an_indexing_loop_is_linear_in_its_length);
     return suite;
 }

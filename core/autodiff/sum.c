@@ -19,19 +19,34 @@ static bool is_zeros(tn_value value) {
     return element && tn_element_real(value->type.dtype, element, 0) == 0;
 }
 
-static bool writes_into_zeros(tn_value value) {
-    const tn_node *node = value->node;
-    tn_op op = node->def->number;
-    if (op == TN_OP_SCATTER || op == TN_OP_ROW_SCATTER) {
-        /* Small 16-bit updates would be lost one by one against a large entry. */
-        return tn_node_int(node, "combiner") == TN_COMBINE_SUM && node->result_count == 1 &&
-               !tn_dtype_is_half(value->type.dtype) && is_zeros(node->operands[0]);
-    }
-    return op == TN_OP_DYNAMIC_UPDATE_SLICE && is_zeros(node->operands[0]);
+/* Many small 16-bit updates would be lost one by one against a large entry. */
+static bool adds_updates_safely(const tn_node *scatter) {
+    tn_type indices = scatter->operands[1]->type;
+    return tn_node_int(scatter, "combiner") == TN_COMBINE_SUM && scatter->result_count == 1 &&
+           (!tn_dtype_is_half(scatter->results[0].type.dtype) ||
+            (tn_shape_is_known(indices) && tn_type_count(indices) == 1));
 }
 
-static tn_value write_into(tn_value table, const tn_node *node) {
+/* The node that makes `value`, but for a reshape, by writing into zeros; or NULL. */
+static const tn_node *find_write_into_zeros(tn_value value) {
+    const tn_node *node = value->node;
+    if (node->def->number == TN_OP_RESHAPE) {
+        node = node->operands[0]->node;
+    }
+    tn_op op = node->def->number;
+    bool is_scatter = op == TN_OP_SCATTER || op == TN_OP_ROW_SCATTER;
+    bool writes = is_scatter ? adds_updates_safely(node) : op == TN_OP_DYNAMIC_UPDATE_SLICE;
+    return writes && is_zeros(node->operands[0]) ? node : NULL;
+}
+
+static tn_value reshape_like(tn_value value, tn_type type) {
+    return tn_emit(tn_value_graph(value), TN_OP_RESHAPE, &value, 1,
+                   TN_ATTRS(TN_INTS("shape", type.shape, type.rank)));
+}
+
+static tn_value write_into(tn_value term, const tn_node *node) {
     tn_graph *graph = tn_node_graph(node);
+    tn_value table = reshape_like(term, node->results[0].type);
     tn_value *operands = TN_GRAPH_NEW(graph, tn_value, node->operand_count);
     if (!operands) {
         return graph->poison;
@@ -46,17 +61,19 @@ static tn_value write_into(tn_value table, const tn_node *node) {
         operands[1] = tn_tangent_add(old, update);
     }
     operands[0] = table;
-    return tn_result(graph, tn_emit_like(node, operands), 0);
+    return reshape_like(tn_result(graph, tn_emit_like(node, operands), 0), term->type);
 }
 
 tn_value tn_cotangent_add(tn_value a, tn_value b) {
     if (!a || !b || tn_graph_failed(tn_value_graph(a))) {
         return a ? a : b;
     }
-    if (writes_into_zeros(b)) {
-        return write_into(a, b->node);
+    const tn_node *write = find_write_into_zeros(b);
+    if (write) {
+        return write_into(a, write);
     }
-    return writes_into_zeros(a) ? write_into(b, a->node) : tn_tangent_add(a, b);
+    write = find_write_into_zeros(a);
+    return write ? write_into(b, write) : tn_tangent_add(a, b);
 }
 
 static bool read_padded_term(tn_value value, padded_term *out_term) {
