@@ -4,6 +4,7 @@
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define MOST_PATTERNS 8
@@ -204,14 +205,39 @@ static tn_status add_merge(tokenizer *self, char *line) {
     return NULL;
 }
 
+/* Spells out `\s` and `\S` as Unicode's white space, to which PCRE2 would add U+180E. */
+static char *with_exact_spaces(const char *pattern) {
+    static const char spaces[] = "\\t-\\r\\x{85}\\p{Z}";
+    char *result = calloc(strlen(pattern) + 1, sizeof(spaces));
+    bool in_class = false;
+    for (char *end = result; result && *pattern;) {
+        size_t length = pattern[0] == '\\' && pattern[1] ? 2 : 1;
+        if (strncmp(pattern, "\\s", 2) == 0) {
+            end += sprintf(end, in_class ? "%s" : "[%s]", spaces);
+        } else if (strncmp(pattern, "\\S", 2) == 0 && !in_class) {
+            end += sprintf(end, "[^%s]", spaces);
+        } else {
+            in_class = *pattern == '[' || (in_class && *pattern != ']');
+            end = mempcpy(end, pattern, length);
+        }
+        pattern += length;
+    }
+    return result;
+}
+
 static tn_status add_pattern(tokenizer *self, const char *pattern) {
     int error;
     PCRE2_SIZE offset;
     if (!pattern || self->pattern_count == MOST_PATTERNS) {
         return unsupported("its steps are too many, or one has no regular expression");
     }
-    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
+    char *exact = with_exact_spaces(pattern);
+    if (!exact) {
+        return out_of_memory();
+    }
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)exact, PCRE2_ZERO_TERMINATED,
                                      PCRE2_UTF | PCRE2_UCP, &error, &offset, NULL);
+    free(exact);
     if (!code) {
         return unsupported("a regular expression does not compile");
     }
