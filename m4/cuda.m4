@@ -25,10 +25,14 @@ AS_IF([test -z "$tenon_why"], [
 tenon_why_nccl="there is no cuda backend"
 AS_IF([test -z "$tenon_why"],
     [AC_CHECK_HEADER([nccl.h], [tenon_why_nccl=], [tenon_why_nccl="nccl.h was not found"])])
+tenon_cudnn_why=$tenon_why
+AS_IF([test -z "$tenon_why"], [
+    AC_CHECK_HEADERS([cudnn_graph.h], [], [tenon_cudnn_why="the headers of cuDNN 9 were not found"])])
 CPPFLAGS=$tenon_saved_cppflags
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([CUDA_LIBDIR])
 AC_SUBST([CUDA_MAJOR])
 TENON_FEATURE([CUDA], [cuda backend], [$tenon_why])
 TENON_FEATURE([NCCL], [NCCL collectives], [$tenon_why_nccl])
+TENON_FEATURE([CUDNN], [  with cuDNN], [$tenon_cudnn_why])
 ])

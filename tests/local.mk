@@ -55,7 +55,15 @@ endif
 include tests/nn.mk
 include tests/autodiff.mk
 
+check_PROGRAMS += tests/kernel_cache
+TESTS += tests/kernel_cache
+tests_kernel_cache_LDADD = backends/common/libcommon.la $(TEST_LIBS)
 if WITH_CUDA
 include tests/standin/local.mk
+check_PROGRAMS += tests/cuda
+TESTS += tests/cuda.sh
+tests_cuda_LDADD = $(TEST_LIBS)
+EXTRA_tests_cuda_DEPENDENCIES = $(STANDIN_LINKS)
 endif
+EXTRA_DIST += tests/cuda.sh
 endif

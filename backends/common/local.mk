@@ -18,4 +18,4 @@ CLEANFILES += $(EMBEDDED_OUTPUTS)
 
 $(EMBEDDED_OUTPUTS): %.inc: %
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && \
-	{ od -An -v -td1 $< | $(SED) 's/[0-9][0-9]*/&,/g' && echo 0; } > $@.tmp && mv $@.tmp $@
+	{ od -An -v -td1 $< | sed 's/[0-9][0-9]*/&,/g' && echo 0; } > $@.tmp && mv $@.tmp $@

@@ -77,7 +77,8 @@ tn_compilation tn_nvrtc_compile(const char *source, int architecture) {
     }
     /* The suffix opens the instructions that only this generation has. */
     tn_phrase target = tn_phrase_of("-arch=sm_%d%s", architecture, architecture == 90 ? "a" : "");
-    const char *const options[] = {target.text, CONTRACTION_OPTION, "--disable-warnings"};
+    const char *const options[] = {target.text, CONTRACTION_OPTION, "--disable-warnings",
+                                   "--no-cache"};
     int count = sizeof options / sizeof *options;
     tn_compilation compilation =
         take_output(program, nvrtc.nvrtcCompileProgram(program, count, options));

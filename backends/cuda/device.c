@@ -1,5 +1,6 @@
 #include "backends/cuda/device.h"
 
+#include "backends/cuda/attention.h"
 #include "backends/cuda/blas.h"
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/kernels.h"
@@ -150,6 +151,7 @@ void tn_cuda_close(tn_backend_device *device) {
     if (device->stream) {
         tn_driver.cuStreamSynchronize(device->stream);
         tn_blas_close(device);
+        tn_dnn_close(device);
         tn_driver.cuStreamDestroy(device->stream);
     }
     tn_cuda_kernels_free(device->kernels);

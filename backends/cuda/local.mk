@@ -7,6 +7,7 @@ tenon_cuda_la_CPPFLAGS = $(CUDA_PLUGIN_CPPFLAGS)
 tenon_cuda_la_LDFLAGS = $(BACKEND_LDFLAGS) -pthread
 tenon_cuda_la_LIBADD = backends/common/libcommon.la
 tenon_cuda_la_SOURCES = \
+	backends/cuda/attention.c backends/cuda/attention.h \
 	backends/cuda/blas.c backends/cuda/blas.h \
 	backends/cuda/collectives.h \
 	backends/cuda/compiler.c backends/cuda/compiler.h \
@@ -22,10 +23,15 @@ if WITH_NCCL
 CUDA_PLUGIN_CPPFLAGS += -DWITH_NCCL
 tenon_cuda_la_SOURCES += backends/cuda/collectives.c
 endif
+if WITH_CUDNN
+tenon_cuda_la_SOURCES += backends/cuda/dnn.c backends/cuda/dnn.h backends/cuda/dnn_attention.c
+endif
 endif
 
 EMBEDDED += \
+	backends/cuda/attention.cu \
 	backends/cuda/gather.cu \
 	backends/cuda/prelude.cu \
 	backends/cuda/product.cu \
-	backends/cuda/scatter.cu
+	backends/cuda/scatter.cu \
+	backends/cuda/tiles.cu

@@ -142,14 +142,14 @@ tn_dtype tn_cuda_define_element(tn_writer *writer, const char *name, tn_dtype dt
     tn_dtype wide = dtype == TN_F16 || dtype == TN_BF16 ? TN_F32 : dtype;
     size_t size = tn_dtype_size(dtype);
     tn_write_line(writer, "typedef %s %s;", tn_held_type(wide), name);
-    tn_write_line(writer, "FUNCTION %s load_%s(u64 base, i64 index) {", name, name);
-    tn_write_line(writer, "%s bits = AT(const %s, base + index * %zu);", size == 8 ? "u64" : "uint",
+    tn_write_line(writer, "FUNCTION %s load_%s(u64 base, i64 place) {", name, name);
+    tn_write_line(writer, "%s bits = AT(const %s, base + place * %zu);", size == 8 ? "u64" : "uint",
                   words[size], size);
     tn_write_line(writer, "return %s;",
                   conversion(dtype, wide, tn_from_bits(dtype, "bits").text).text);
     tn_write_line(writer, "}");
-    tn_write_line(writer, "FUNCTION void store_%s(u64 base, i64 index, %s value) {", name, name);
-    tn_write_line(writer, "AT(%s, base + index * %zu) = %s;", words[size], size,
+    tn_write_line(writer, "FUNCTION void store_%s(u64 base, i64 place, %s value) {", name, name);
+    tn_write_line(writer, "AT(%s, base + place * %zu) = %s;", words[size], size,
                   tn_to_bits(dtype, conversion(wide, dtype, "value").text).text);
     tn_write_line(writer, "}");
     return wide;

@@ -68,8 +68,8 @@ bool tn_cuda_find_plan(tn_cuda_work *work, const char *key);
 /* Takes a new plan. Either way the plan's scratch memory comes first, so add no other before. */
 void tn_cuda_add_plan(tn_cuda_work *work, const char *key, tn_cuda_plan *plan);
 
-/* Defines NAME, the type that holds `dtype` (float for 16-bit floats), and load_NAME(base, index)
- * and store_NAME(base, index, value). Returns the type that NAME stands for. */
+/* Defines NAME, the type that holds `dtype` (float for 16-bit floats), and load_NAME(base, place)
+ * and store_NAME(base, place, value). Returns the type that NAME stands for. */
 tn_dtype tn_cuda_define_element(tn_writer *writer, const char *name, tn_dtype dtype);
 /* Defines `name`(a, b) as an elementwise op. */
 void tn_cuda_define_op(tn_writer *writer, const char *name, tn_op op, tn_dtype dtype);
@@ -98,6 +98,9 @@ void tn_cuda_release(tn_backend_device *device, void *state);
 extern const tn_kernel tn_cuda_product;
 extern const tn_kernel tn_cuda_gather;
 extern const tn_kernel tn_cuda_scatter;
+extern const tn_kernel tn_cuda_attention;
+extern const tn_kernel tn_cuda_attention_forward;
+extern const tn_kernel tn_cuda_attention_vjp;
 
 extern const tn_compiler_extension tn_cuda_compiler;
 

@@ -88,3 +88,52 @@ template <class T> static T __shfl_xor_sync(unsigned, T x, unsigned distance) {
     return __builtin_bit_cast(
         T, standin_current.exchange(&word, 1)[8 * (standin_current.thread % 32 ^ distance)]);
 }
+
+/* ---- The instructions of tiles.cu, as PTX defines them ---- */
+
+#define power_of_two exp2f
+#define finish_copies()
+#define shared_memory() standin_current.shared
+
+static inline void start_copy(void *target, unsigned long source, bool inside) {
+    struct alignas(16) sixteen {
+        char bytes[16];
+    };
+    *(sixteen *)target = inside ? *(const sixteen *)source : sixteen{};
+}
+
+template <bool TURNED> static void load_matrices(unsigned (&words)[4], const void *row) {
+    const unsigned *offers = standin_current.exchange((const unsigned *)row, 4);
+    unsigned lane = standin_current.thread % 32;
+    for (unsigned matrix = 0; matrix < 4; matrix++) {
+        auto rows = (const unsigned short(*)[16])&offers[64 * matrix];
+        unsigned pair = 2 * (lane % 4);
+        words[matrix] = TURNED ? rows[pair][lane / 4] | rows[pair + 1][lane / 4] << 16
+                               : rows[lane / 4][pair] | rows[lane / 4][pair + 1] << 16;
+    }
+}
+
+template <bool BRAIN> static unsigned pack_pair(float low, float high) {
+    auto narrow = [](float x) {
+        unsigned bits = __float_as_uint(x);
+        return !BRAIN ? f32_to_f16(x) : x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return narrow(low) | narrow(high) << 16;
+}
+
+template <bool BRAIN>
+static void multiply_block(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    const unsigned mine[6] = {a[0], a[1], a[2], a[3], b0, b1};
+    const unsigned *offers = standin_current.exchange(mine, 6);
+    auto element = [&](unsigned line, unsigned k, unsigned word) {
+        unsigned bits = offers[8 * (4 * line + k % 8 / 2) + word] >> k % 2 * 16 & 0xffff;
+        return BRAIN ? __uint_as_float(bits << 16) : f16_to_f32(bits);
+    };
+    unsigned lane = standin_current.thread % 32;
+    for (unsigned i = 0; i < 4; i++) {
+        for (unsigned k = 0; k < 16; k++) {
+            c[i] += element(lane / 4, k, i / 2 + k / 8 * 2) *
+                    element(2 * (lane % 4) + i % 2, k, 4 + k / 8);
+        }
+    }
+}

@@ -1,0 +1,205 @@
+/* Products of tiles in shared memory, for attention. Expects HALF (0 for f32), BRAIN (for bf16) and
+ * STEP, the rows of a tile that streams past.
+ *
+ * Each of 4 subgroups owns 16 rows of a result, held as the tensor cores hold it: block[n][i] is row
+ * lane / 4 + 8 * (i / 2) and column 8 * n + 2 * (lane % 4) + i % 2. */
+
+#if HALF
+typedef unsigned short scalar;
+#else
+typedef float scalar;
+#endif
+
+enum { OWN = 64, BLOCKS = STEP / 8, PER_CHUNK = 16 / sizeof(scalar) };
+
+#define LANE (THREAD_ID % 32)
+#define PADDED(width) (((width) + 15) / 16 * 16)
+
+struct __align__(16) chunk {
+    scalar at[PER_CHUNK];
+};
+
+/* The extra chunk puts neighbouring rows in different banks. */
+template <int ROWS, int WIDTH> struct __align__(16) tile {
+    scalar at[ROWS][PADDED(WIDTH) + PER_CHUNK];
+};
+
+#ifdef __CUDA_ARCH__
+FUNCTION void *shared_memory() {
+    extern __shared__ uvec4 memory[];
+    return memory;
+}
+
+FUNCTION uint shared_address(const void *pointer) {
+    return uint(__cvta_generic_to_shared(pointer));
+}
+
+/* Starts to copy 16 bytes, or zeros. */
+FUNCTION void start_copy(void *target, u64 source, bool inside) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
+                 "l"(source), "r"(inside ? 16 : 0)
+                 : "memory");
+}
+
+FUNCTION void finish_copies() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+FUNCTION float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+template <bool TURNED> FUNCTION void load_matrices(uint (&words)[4], const void *row) {
+#define LOAD_MATRICES(form)                                                                        \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];"        \
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                  \
+                 : "r"(shared_address(row))                                                        \
+                 : "memory")
+    if (TURNED) {
+        LOAD_MATRICES(".trans");
+    } else {
+        LOAD_MATRICES("");
+    }
+}
+
+#if BRAIN
+#define HALF_NAME "bf16"
+#else
+#define HALF_NAME "f16"
+#endif
+
+template <bool> FUNCTION void multiply_block(float (&c)[4], const uint (&a)[4], uint b0, uint b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF_NAME "." HALF_NAME ".f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+template <bool> FUNCTION uint pack_pair(float low, float high) {
+    uint word;
+    asm("cvt.rn." HALF_NAME "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+#endif
+
+FUNCTION float widen(scalar x) {
+    return !HALF ? float(x) : BRAIN ? f32_from_bits(uint(x) << 16) : f16_to_f32(uint(x));
+}
+
+/* Starts to load the rows from `first` on, with zeros from row `end` on. `stride` is in bytes. */
+template <int ROWS, int WIDTH>
+FUNCTION void start_tile(tile<ROWS, WIDTH> &target, u64 base, i64 stride, int first, int end) {
+    const uint chunks = PADDED(WIDTH) / PER_CHUNK;
+    UNROLL for (uint start = 0; start < ROWS * chunks; start += WORKGROUP_SIZE) {
+        uint row = (start + THREAD_ID) / chunks;
+        uint column = (start + THREAD_ID) % chunks * PER_CHUNK;
+        bool inside = first + int(row) < end && column < WIDTH;
+        if (ROWS * chunks % WORKGROUP_SIZE == 0 || row < ROWS) {
+            start_copy(&target.at[row][column],
+                       inside ? base + (first + row) * stride + column * sizeof(scalar) : base,
+                       inside);
+        }
+    }
+}
+
+FUNCTION uint own_row(uint half) {
+    return THREAD_ID / 32 * 16 + LANE / 4 + 8 * half;
+}
+
+FUNCTION uint own_column(uint block, uint i) {
+    return 8 * block + 2 * (LANE % 4) + i % 2;
+}
+
+/* Stores one of the thread's two rows, times `factor`. */
+template <int WIDTH>
+FUNCTION void store_row(u64 row, const float (&sums)[PADDED(WIDTH) / 8][4], uint half, float factor) {
+    UNROLL for (uint n = 0; n < (WIDTH + 7) / 8; n++) {
+        float low = sums[n][2 * half] * factor;
+        float high = sums[n][2 * half + 1] * factor;
+        u64 address = row + own_column(n, 0) * sizeof(scalar);
+        if (HALF) {
+            store_32(address, pack_pair<BRAIN>(low, high));
+        } else if (own_column(n, 0) < WIDTH) {
+            store_64(address, uvec2(f32_bits(low), f32_bits(high)));
+        }
+    }
+}
+
+#if HALF
+
+/* sums = own x other' */
+template <int WIDTH>
+FUNCTION void multiply_rows(float (&sums)[BLOCKS][4], const tile<OWN, WIDTH> &own,
+                            const tile<STEP, WIDTH> &other) {
+    UNROLL for (uint k = 0; k < PADDED(WIDTH); k += 16) {
+        uint a[4];
+        load_matrices<false>(a, &own.at[THREAD_ID / 32 * 16 + LANE % 16][k + LANE / 16 * 8]);
+        UNROLL for (uint n = 0; n < BLOCKS; n += 2) {
+            uint b[4];
+            load_matrices<false>(b, &other.at[8 * n + LANE % 8 + LANE / 16 * 8][k + (LANE & 8)]);
+            multiply_block<BRAIN>(sums[n], a, b[0], b[1]);
+            multiply_block<BRAIN>(sums[n + 1], a, b[2], b[3]);
+        }
+    }
+}
+
+/* sums += weights x other */
+template <int WIDTH>
+FUNCTION void add_weighted(float (&sums)[PADDED(WIDTH) / 8][4], const float (&weights)[BLOCKS][4],
+                           const tile<STEP, WIDTH> &other) {
+    UNROLL for (uint k = 0; k < BLOCKS; k += 2) {
+        uint a[4];
+        UNROLL for (uint i = 0; i < 4; i++) {
+            a[i] = pack_pair<BRAIN>(weights[k + i / 2][i % 2 * 2], weights[k + i / 2][i % 2 * 2 + 1]);
+        }
+        UNROLL for (uint n = 0; n < PADDED(WIDTH) / 8; n += 2) {
+            uint b[4];
+            load_matrices<true>(b, &other.at[8 * k + LANE % 16][8 * n + LANE / 16 * 8]);
+            multiply_block<BRAIN>(sums[n], a, b[0], b[1]);
+            multiply_block<BRAIN>(sums[n + 1], a, b[2], b[3]);
+        }
+    }
+}
+
+#else
+
+template <int COUNT> struct __align__(4 * COUNT) floats {
+    float at[COUNT];
+};
+
+template <int WIDTH>
+FUNCTION void multiply_rows(float (&sums)[BLOCKS][4], const tile<OWN, WIDTH> &own,
+                            const tile<STEP, WIDTH> &other) {
+#pragma unroll 2
+    for (uint k = 0; k < WIDTH; k += 4) {
+        UNROLL for (uint n = 0; n < 4 * BLOCKS; n++) {
+            floats<4> a = (const floats<4> &)own.at[own_row(n % 4 / 2)][k];
+            floats<4> b = (const floats<4> &)other.at[own_column(n / 4, n)][k];
+            UNROLL for (uint i = 0; i < 4; i++) {
+                sums[n / 4][n % 4] = fmaf(a.at[i], b.at[i], sums[n / 4][n % 4]);
+            }
+        }
+    }
+}
+
+template <int WIDTH>
+FUNCTION void add_weighted(float (&sums)[PADDED(WIDTH) / 8][4], const float (&weights)[BLOCKS][4],
+                           const tile<STEP, WIDTH> &other) {
+#pragma unroll 1
+    for (uint peer = 0; peer < 4; peer++) {
+        UNROLL for (uint k = 0; k < 2 * BLOCKS; k++) {
+            float upper = shuffle_xor(weights[k / 2][k % 2], LANE % 4 ^ peer);
+            float lower = shuffle_xor(weights[k / 2][2 + k % 2], LANE % 4 ^ peer);
+            const float *row = other.at[k / 2 * 8 + 2 * peer + k % 2];
+            UNROLL for (uint n = 0; n < PADDED(WIDTH) / 8; n++) {
+                floats<2> b = (const floats<2> &)row[own_column(n, 0)];
+                UNROLL for (uint i = 0; i < 4; i++) {
+                    sums[n][i] = fmaf(i < 2 ? upper : lower, b.at[i % 2], sums[n][i]);
+                }
+            }
+        }
+    }
+}
+
+#endif
