@@ -1,4 +1,5 @@
 /* Activations, norms, attention, rotary positions, random numbers and parameters. */
+#include "core/autodiff/roles.h"
 #include "tests/nn_support.h"
 
 #include <math.h>
@@ -111,6 +112,33 @@ START_TEST(grouped_attention_follows_its_formula) {
         expected, TN_VALUES(q, k, v));
     expect_same_function(tn_attention(q, k, v, OPTIONS(tn_attention_options, .mask = seen)),
                          expected, TN_VALUES(q, k, v));
+}
+END_TEST
+
+/* Both backends have kernels for attention, so this asks for the decompositions by hand. With an
+ * offset the queries stay in one block. */
+START_TEST(attention_decomposes_in_blocks) {
+    nn_open(test_backend(_i));
+    tn_value inputs[] = {RANDOM(TN_F32, 1, 1, 520, 2, 2), RANDOM(TN_F32, 2, 1, 520, 1, 2),
+                         RANDOM(TN_F32, 3, 1, 520, 1, 2)};
+    tn_attention_options options = {
+        .size = sizeof options,
+        .causal = true,
+        .mask = tn_compare(RANDOM(TN_F32, 4, 520, 1), TN_LT, RANDOM(TN_F32, 5, 520)),
+        .query_boundaries = INTS(TN_SHAPE(4), 0, 100, 450, 520),
+    };
+    for (int has_offset = 0; has_offset < 2; has_offset++) {
+        options.offset = has_offset ? INTS(TN_SCALAR, 3) : NULL;
+        tn_value whole[5] = {tn_attention(inputs[0], inputs[1], inputs[2], &options)};
+        tn_vjp(whole, 1, inputs, 3, inputs, whole + 2);
+        tn_node *forward = whole[0]->node->twin;
+        tn_value decomposed[5];
+        ck_assert(tn_decompose(forward, decomposed));
+        ck_assert(tn_decompose(whole[2]->node, decomposed + 2));
+        whole[1] = tn_exp(&forward->results[1]);
+        decomposed[1] = tn_exp(decomposed[1]);
+        ck_all_same(decomposed, whole, 1e-5);
+    }
 }
 END_TEST
 
@@ -236,6 +264,7 @@ Suite *test_suite(void) {
         norms_follow_their_formulas,
         half_norms_take_wide_statistics,
         grouped_attention_follows_its_formula,
+        attention_decomposes_in_blocks,
         attention_sees_only_what_it_may,
         a_query_that_sees_nothing_has_no_gradient,
         rotary_turns_halves_or_neighbours,

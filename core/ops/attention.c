@@ -1,28 +1,10 @@
-/* Scaled dot-product attention. Its decompositions work on [B, Hkv, G, T, D], where G query heads
- * share each key head, so that keys and values are never repeated. */
-#include "core/ops/composite.h"
+/* Scaled dot-product attention. */
+#include "core/ops/attention.h"
+
 #include "core/ops/table.h"
 
 #include <math.h>
 #include <tenon/nn.h>
-
-enum { QUERIES, KEYS, VALUES, REQUIRED };
-enum { MASK, OFFSET, KEY_LENGTHS, QUERY_BOUNDARIES, KEY_BOUNDARIES, OPTIONAL_COUNT };
-enum { BATCH, TIME, HEADS, WIDTH };
-
-static tn_value optional(const tn_node *node, size_t which) {
-    return tn_node_optional(node, REQUIRED, which);
-}
-
-static int64_t extent(const tn_node *node, size_t operand, size_t axis) {
-    return node->operands[operand]->type.shape[axis];
-}
-
-/* [B, Hq, Tq, Tk]. */
-static tn_dims score_shape(tn_value q, tn_value k) {
-    return tn_dims_from(TN_SHAPE(tn_value_extent(q, BATCH), tn_value_extent(q, HEADS),
-                                 tn_value_extent(q, TIME), tn_value_extent(k, TIME)));
-}
 
 /* ---- The shape rule ---- */
 
@@ -110,134 +92,6 @@ static void guard_attention(const tn_node *node) {
     tn_guard_boundaries(optional(node, KEY_BOUNDARIES), extent(node, KEYS, TIME), message);
 }
 
-/* ---- Which keys a query sees ---- */
-
-/* Vectors with an element per token. */
-typedef struct places {
-    tn_value document; /* NULL without boundaries */
-    tn_value position; /* in the document */
-} places;
-
-static places find_places(tn_graph *graph, tn_value boundaries, int64_t count) {
-    tn_value index = tn_iota(graph, TN_I32, &count, 1, 0);
-    if (!boundaries) {
-        return (places){NULL, index};
-    }
-    tn_value passed = tn_compare(boundaries, TN_LE, tn_unsqueeze(index, 1));
-    tn_value start = tn_max(tn_mask(passed, boundaries), TN_AXES(1), false);
-    return (places){tn_sum(tn_convert(passed, TN_I32), TN_AXES(1), false), tn_sub(index, start)};
-}
-
-/* A bool of the scores' shape, or NULL if every key is seen. */
-static tn_value visibility(const tn_node *node) {
-    tn_graph *graph = tn_node_graph(node);
-    tn_dims shape = score_shape(node->operands[QUERIES], node->operands[KEYS]);
-    places queries = find_places(graph, optional(node, QUERY_BOUNDARIES), shape.at[2]);
-    places keys = find_places(graph, optional(node, KEY_BOUNDARIES), shape.at[3]);
-    tn_value visible = optional(node, MASK);
-    if (queries.document) {
-        tn_value document = tn_broadcast_in_dim(queries.document, TN_DIMS(shape), TN_AXES(2));
-        visible = tn_both(visible, tn_compare(document, TN_EQ, keys.document));
-    }
-    if (optional(node, KEY_LENGTHS)) {
-        tn_value end = tn_broadcast_in_dim(optional(node, KEY_LENGTHS), TN_DIMS(shape), TN_AXES(0));
-        visible =
-            tn_both(visible, tn_compare(tn_iota(graph, TN_I32, TN_DIMS(shape), 3), TN_LT, end));
-    }
-    if (!tn_node_int(node, "causal")) {
-        return visible;
-    }
-    tn_value own = tn_broadcast_in_dim(queries.position, TN_DIMS(shape), TN_AXES(2));
-    if (!optional(node, OFFSET)) {
-        return tn_both(visible, tn_compare(keys.position, TN_LE, own));
-    }
-    tn_value offset = tn_broadcast_in_dim(optional(node, OFFSET), TN_DIMS(shape), TN_AXES(0));
-    return tn_both(visible, tn_compare(tn_sub(keys.position, own), TN_LE, offset));
-}
-
-/* ---- Products ---- */
-
-/* [B, T, H, X] and [B, H, T, X], each as the other. */
-static tn_value swap_heads(tn_value x) {
-    return tn_swap_axes(x, 1, 2);
-}
-
-/* [B, Hq, Tq, X] as [B, Hkv, G, Tq, X]. */
-static tn_value group(const tn_node *node, tn_value x) {
-    int64_t key_heads = extent(node, KEYS, HEADS);
-    int64_t sharing = tn_extent_div(tn_node_graph(node), extent(node, QUERIES, HEADS), key_heads);
-    return tn_reshape(x, TN_SHAPE(extent(node, QUERIES, BATCH), key_heads, sharing,
-                                  extent(node, QUERIES, TIME), tn_value_extent(x, 3)));
-}
-
-/* Contracts the last axis of `x` [B, Hq, Tq, X] with `axis` of the keys or the values. */
-static tn_value per_query(const tn_node *node, tn_value x, tn_value per_key, int64_t axis,
-                          tn_dtype dtype) {
-    tn_product_options options = {.size = sizeof options, .dtype = dtype};
-    tn_value product = tn_dot_general(group(node, x), (tn_dot_axes){TN_AXES(4), TN_AXES(0, 1)},
-                                      per_key, (tn_dot_axes){&axis, 1, TN_AXES(0, 2)}, &options);
-    tn_dims shape = tn_value_dims(x);
-    shape.at[3] = tn_value_extent(product, -1);
-    return tn_reshape(product, TN_DIMS(shape));
-}
-
-/* Sums `weights` [B, Hq, Tq, Tk] times `x` [B, Tq, Hq, X] over the queries, to [B, Tk, Hkv, X]. */
-static tn_value per_key(const tn_node *node, tn_value weights, tn_value x) {
-    tn_dot_axes axes = {TN_AXES(2, 3), TN_AXES(0, 1)};
-    return swap_heads(
-        tn_dot_general(group(node, weights), axes, group(node, swap_heads(x)), axes, NULL));
-}
-
-static tn_value masked_scores(const tn_node *node, tn_value q) {
-    tn_value scores =
-        per_query(node, swap_heads(q), node->operands[KEYS], WIDTH, tn_dtype_wide(q->type.dtype));
-    return tn_mask_scores(visibility(node), tn_scale(scores, tn_node_real(node, "scale")));
-}
-
-/* Serves the primal and the forward role. */
-static void decompose_attention(const tn_node *node, tn_value *out_results) {
-    tn_dtype dtype = node->operands[QUERIES]->type.dtype;
-    tn_exponentials parts = tn_exponentials_of(masked_scores(node, node->operands[QUERIES]), 3);
-    tn_value sees = tn_compare_scalar(parts.total, TN_NE, 0);
-    tn_value total = tn_where(sees, parts.total, tn_ones_like(parts.total));
-    tn_value weights = tn_convert(tn_mul(parts.terms, tn_reciprocal(total)), dtype);
-    if (node->role == TN_ROLE_FORWARD) {
-        out_results[1] = tn_squeeze(tn_mask_scores(sees, tn_add(tn_log(total), parts.shift)), 3);
-    }
-    out_results[0] = swap_heads(per_query(node, weights, node->operands[VALUES], TIME, dtype));
-}
-
-static void attention_vjp(const tn_node *node, tn_value *out_results) {
-    tn_dtype dtype = node->operands[QUERIES]->type.dtype;
-    /* Without the barrier these scores would merge with those of the forward pass, which would then
-     * stay in memory. */
-    tn_value q;
-    tn_optimization_barrier(&node->operands[QUERIES], 1, &q);
-    tn_value seed = tn_role_seed(node);
-
-    tn_value scores = masked_scores(node, q);
-    tn_value weight_gradient =
-        per_query(node, swap_heads(seed), node->operands[VALUES], WIDTH, tn_dtype_wide(dtype));
-    tn_value normaliser = tn_unsqueeze(tn_role_saved(node, 1), 3);
-    normaliser = tn_mask(tn_compare_scalar(normaliser, TN_NE, -INFINITY), normaliser);
-    tn_value weights = tn_exp(tn_sub(scores, normaliser));
-    tn_value expected = tn_sum(tn_mul(weights, weight_gradient), TN_AXES(3), true);
-    tn_value score_gradient = tn_mul(weights, tn_sub(weight_gradient, expected));
-    score_gradient = tn_convert(tn_scale(score_gradient, tn_node_real(node, "scale")), dtype);
-    weights = tn_convert(weights, dtype);
-
-    if (tn_role_wants(node, QUERIES)) {
-        *out_results++ =
-            swap_heads(per_query(node, score_gradient, node->operands[KEYS], TIME, dtype));
-    }
-    if (tn_role_wants(node, KEYS)) {
-        *out_results++ = per_key(node, score_gradient, q);
-    }
-    if (tn_role_wants(node, VALUES)) {
-        *out_results = per_key(node, weights, seed);
-    }
-}
-
 /* ---- The definition ---- */
 
 /* Counts every score, seen or not. */
@@ -317,10 +171,10 @@ static const tn_op_def defs[] = {
                               {"optional", TN_ATTR_INT, true}),
         .accuracy = {.kind = TN_AS_COMPOSITE},
         .infer = infer_attention,
-        .decompose = decompose_attention,
+        .decompose = tn_decompose_attention,
         .roles = &(const tn_roles){.residuals = attention_residuals,
-                                   .forward = decompose_attention,
-                                   .vjp = attention_vjp},
+                                   .forward = tn_decompose_attention,
+                                   .vjp = tn_attention_vjp},
         .guard = guard_attention,
         .flops = attention_flops,
         .sample = sample_attention,

@@ -18,6 +18,7 @@ libcore_la_SOURCES += core/ops/rules.c core/ops/combiner.c core/ops/lift.c \
 	core/ops/reduce.c core/ops/reduce_calls.c \
 	core/ops/dot.c core/ops/dot.h core/ops/product.c core/ops/einsum.c
 libcore_la_SOURCES += core/ops/composite.c core/ops/composite.h \
-	core/ops/activation.c core/ops/norm.c core/ops/rotary.c core/ops/attention.c core/ops/random.c \
+	core/ops/activation.c core/ops/norm.c core/ops/rotary.c core/ops/random.c \
+	core/ops/attention.c core/ops/attention.h core/ops/attention_roles.c \
 	core/ops/loss.h core/ops/cross_entropy.c core/ops/lm_loss.c \
 	core/ops/chunked.c core/ops/chunked.h core/ops/collective.c core/ops/collective.h
