@@ -41,6 +41,10 @@ tests_dot_LDADD = $(TEST_LIBS)
 check_PROGRAMS += tests/op_rules
 TESTS += tests/op_rules
 tests_op_rules_LDADD = $(TEST_LIBS)
+check_PROGRAMS += tests/indexing
+TESTS += tests/indexing
+tests_indexing_SOURCES = tests/indexing.c tests/ops_support.h
+tests_indexing_LDADD = $(TEST_LIBS)
 
 TESTS += tests/docs.sh
 EXTRA_DIST += tests/docs.sh tests/language_models.sh
