@@ -4,3 +4,4 @@ include backends/cpu/reference/local.mk
 include backends/cpu/tuned/local.mk
 include backends/cuda/local.mk
 include backends/meta/local.mk
+include backends/vulkan/local.mk

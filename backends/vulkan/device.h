@@ -1,0 +1,26 @@
+/* An open device. */
+#ifndef TENON_BACKENDS_VULKAN_DEVICE_H
+#define TENON_BACKENDS_VULKAN_DEVICE_H
+
+#include "backends/vulkan/pipelines.h"
+#include "backends/vulkan/shader.h"
+#include "backends/vulkan/timer.h"
+
+struct tn_backend_device {
+    tn_vk_adapter adapter;
+    VkDevice handle;
+    tn_vk_heap heap;
+    tn_vk_queue *queue;
+    tn_vk_pipelines *pipelines;
+    tn_vk_timer timer;
+    tn_vk_language language;
+};
+
+/* Runs a kernel that shows how the device rounds, and gives the flags of `arithmetic`. */
+tn_code tn_vk_probe(tn_backend_device *device, uint32_t *out_arithmetic);
+
+/* One dispatch row serves every op. */
+extern const tn_kernel tn_vk_kernel;
+const char *tn_vk_kernel_source(tn_backend_device *device, const tn_call *call, void *state);
+
+#endif

@@ -1,0 +1,114 @@
+/* The GLSL side of the kernel generator's contract. Kernels reach memory by address alone. */
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#if SUBGROUP_SIZE > 1
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
+#if HAS_STORAGE_8
+#extension GL_EXT_shader_8bit_storage : require
+#endif
+#if HAS_STORAGE_16
+#extension GL_EXT_shader_16bit_storage : require
+#endif
+
+#define i64 int64_t
+#define u64 uint64_t
+#define FUNCTION
+#define SHARED shared
+#define UNROLL [[unroll]]
+#define KERNEL void main()
+#define THREAD_ID gl_LocalInvocationID.x
+#define GROUP_ID gl_WorkGroupID.x
+#define GROUP_COUNT gl_NumWorkGroups.x
+#define BARRIER() barrier()
+#define shuffle_xor subgroupShuffleXor
+
+layout(local_size_x = WORKGROUP_SIZE) in;
+
+#define POINTER(bytes) layout(buffer_reference, std430, buffer_reference_align = bytes) buffer
+
+#if ARGUMENT_COUNT > PUSH_WORDS
+POINTER(8) ArgumentTable { readonly u64 words[ARGUMENT_COUNT]; };
+layout(push_constant) uniform Arguments { u64 table; } arguments;
+#define ARGUMENT(n) ArgumentTable(arguments.table).words[n]
+#else
+layout(push_constant) uniform Arguments { u64 words[ARGUMENT_COUNT]; } arguments;
+#define ARGUMENT(n) arguments.words[n]
+#endif
+
+POINTER(4) Bits32 { uint value; };
+POINTER(8) Bits64 { uvec2 value; };
+POINTER(16) Bits128 { uvec4 value; };
+
+#define load_32(address) Bits32(address).value
+#define load_64(address) Bits64(address).value
+#define load_128(address) Bits128(address).value
+#define store_32(address, x) Bits32(address).value = x
+#define store_64(address, x) Bits64(address).value = x
+#define store_128(address, x) Bits128(address).value = x
+
+#if !HAS_STORAGE_8 || !HAS_STORAGE_16
+uint load_part(u64 address, uint mask) {
+    return load_32(address & ~3ul) >> (uint(address) & 3u) * 8u & mask;
+}
+
+/* Other threads may be writing the rest of the word. */
+void store_part(u64 address, uint mask, uint x) {
+    Bits32 whole = Bits32(address & ~3ul);
+    uint shift = (uint(address) & 3u) * 8u;
+    atomicXor(whole.value, ((atomicOr(whole.value, 0u) >> shift ^ x) & mask) << shift);
+}
+#endif
+
+#if HAS_STORAGE_8
+POINTER(1) Bits8 { uint8_t value; };
+#define load_8(address) uint(Bits8(address).value)
+#define store_8(address, x) Bits8(address).value = uint8_t(x)
+#else
+#define load_8(address) load_part(address, 0xffu)
+#define store_8(address, x) store_part(address, 0xffu, x)
+#endif
+
+#if HAS_STORAGE_16
+POINTER(2) Bits16 { uint16_t value; };
+#define load_16(address) uint(Bits16(address).value)
+#define store_16(address, x) Bits16(address).value = uint16_t(x)
+#else
+#define load_16(address) load_part(address, 0xffffu)
+#define store_16(address, x) store_part(address, 0xffffu, x)
+#endif
+
+#define f32_bits floatBitsToUint
+#define f32_from_bits uintBitsToFloat
+#define f64_bits doubleBitsToUint64
+#define f64_from_bits uint64BitsToDouble
+#define bits_f32 f32_bits
+#define bits_f64 f64_bits
+#define from_bits_f32 f32_from_bits
+#define from_bits_f64 f64_from_bits
+#define popcount_u32(x) uint(bitCount(x))
+#define leading_zeros_u32(x) uint(31 - findMSB(x))
+
+#if EXACT_f16
+#define f16_to_f32(bits) unpackHalf2x16(bits).x
+#define f32_to_f16(x) packHalf2x16(vec2(x, 0.0))
+#else
+float f16_to_f32(uint bits) {
+    uint size = bits & 0x7fffu;
+    uint normal = (size << 13) + (size >= 0x7c00u ? 0x70000000u : 0x38000000u);
+    uint subnormal = f32_bits(float(size) * 5.9604644775390625e-8);
+    return f32_from_bits((size < 0x400u ? subnormal : normal) | (bits & 0x8000u) << 16);
+}
+
+uint f32_to_f16(float x) {
+    uint size = f32_bits(x) & 0x7fffffffu;
+    uint normal = min((size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13, 0x7c00u);
+    /* The last place of 0.5 is that of an f16 subnormal. */
+    uint subnormal = f32_bits(f32_from_bits(size) + 0.5) - 0x3f000000u;
+    uint rounded = size > 0x7f800000u ? 0x7e00u : size < 0x38800000u ? subnormal : normal;
+    return rounded | f32_bits(x) >> 16 & 0x8000u;
+}
+#endif
+
+/* Linked functions follow. */

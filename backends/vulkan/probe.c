@@ -1,0 +1,114 @@
+/* Vulkan lets fma round twice, quotients and roots be a few ULP off, and f16 conversions round in
+ * any way. Where a device does better, kernels can skip the steps that make up for that. Each of
+ * these shortcomings shows on a large share of all operands, so a few hundred find it. */
+#include "backends/vulkan/device.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const char text[] = {
+#include "backends/vulkan/probe.glsl.inc"
+};
+
+enum { SAMPLES = 256 };
+
+typedef struct samples {
+    struct {
+        float numbers[3];
+        union {
+            uint32_t half;
+            float widened;
+        };
+    } singles[SAMPLES];
+    union {
+        float number;
+        uint32_t half;
+    } narrowed[SAMPLES];
+    double doubles[SAMPLES][3];
+} samples;
+
+/* Finite and positive. Every fourth is subnormal. */
+static uint32_t sample_half(int i) {
+    return (uint32_t)(i % 4 == 0 ? 3 * i + 1 : 119 * i);
+}
+
+static float half_value(uint32_t bits) {
+    int exponent = (int)(bits >> 10);
+    return exponent == 0 ? ldexpf((float)bits, -24)
+                         : ldexpf((float)(bits % 1024 + 1024), exponent - 25);
+}
+
+static void make_samples(samples *out) {
+    for (int i = 0; i < SAMPLES; i++) {
+        double a = sqrt(i + 1.37);
+        double b = cbrt(SAMPLES - i + 0.61);
+        /* The addend cancels the rounded product, and so leaves its error. */
+        const double doubles[] = {a, b, -(a * b)};
+        const float singles[] = {(float)a, (float)b, -((float)a * (float)b)};
+        memcpy(out->doubles[i], doubles, sizeof(doubles));
+        memcpy(out->singles[i].numbers, singles, sizeof(singles));
+        uint32_t half = sample_half(i);
+        out->singles[i].half = half;
+        out->narrowed[i].number = (half_value(half) + half_value(half + 1)) / 2;
+    }
+}
+
+static uint32_t judge(const samples *given, const samples *got, bool has_f64) {
+    uint32_t failed = has_f64 ? 0 : TN_VK_FUSED_F64 | TN_VK_EXACT_F64;
+    for (int i = 0; i < SAMPLES; i++) {
+        const float *x = given->singles[i].numbers;
+        const float *y = got->singles[i].numbers;
+        failed |= y[0] == fmaf(x[0], x[1], x[2]) ? 0 : TN_VK_FUSED_F32;
+        failed |= y[1] == x[0] / x[1] && y[2] == sqrtf(x[0]) ? 0 : TN_VK_EXACT_F32;
+        const double *a = given->doubles[i];
+        const double *b = got->doubles[i];
+        failed |= b[0] == fma(a[0], a[1], a[2]) ? 0 : TN_VK_FUSED_F64;
+        failed |= b[1] == a[0] / a[1] && b[2] == sqrt(a[0]) ? 0 : TN_VK_EXACT_F64;
+        uint32_t half = sample_half(i);
+        bool converts =
+            got->singles[i].widened == half_value(half) && got->narrowed[i].half == half + half % 2;
+        failed |= converts ? 0 : TN_VK_EXACT_F16;
+    }
+    return (2 * TN_VK_EXACT_F16 - 1) & ~failed;
+}
+
+static tn_code run(tn_backend_device *device, const tn_vk_pipeline *pipeline,
+                   const tn_vk_piece *piece, samples *data) {
+    const uint64_t arguments[] = {piece->address + offsetof(samples, singles),
+                                  piece->address + offsetof(samples, narrowed),
+                                  piece->address + offsetof(samples, doubles)};
+    tn_vk_span span = {piece->address, piece->address + sizeof(*data), true};
+    TRY(tn_vk_pipelines_build(device->pipelines));
+    tn_vk_dispatch dispatch = {pipeline->handle, 1, arguments, COUNT_OF(arguments), &span, 1};
+    TRY(tn_vk_queue_write(device->queue, piece, 0, data, sizeof(*data)));
+    TRY(tn_vk_queue_dispatch(device->queue, &dispatch));
+    return tn_vk_queue_read(device->queue, piece, 0, data, sizeof(*data));
+}
+
+tn_code tn_vk_probe(tn_backend_device *device, uint32_t *out_arithmetic) {
+    bool has_f64 = device->adapter.traits.features & TN_VK_F64;
+    tn_vk_language language;
+    tn_vk_language_init(&language, &device->adapter.traits, false);
+    tn_stage stage = {.source =
+                          tn_source_with_prelude(&language.dialect, SAMPLES, 3, has_f64, text),
+                      .workgroup_size = SAMPLES};
+    tn_vk_pipeline *pipeline = NULL;
+    tn_code code = stage.source ? tn_vk_pipelines_acquire(device->pipelines, &stage, &pipeline)
+                                : tn_vk_no_host_memory();
+    free(stage.source);
+    if (!pipeline) {
+        return code;
+    }
+    samples given;
+    make_samples(&given);
+    samples got = given;
+    tn_vk_piece *piece = NULL;
+    code = tn_vk_heap_allocate(&device->heap, sizeof(got), &piece);
+    if (code == TN_OK) {
+        code = run(device, pipeline, piece, &got);
+        tn_vk_heap_free(&device->heap, piece);
+    }
+    tn_vk_pipelines_release(device->pipelines, pipeline);
+    *out_arithmetic = judge(&given, &got, has_f64);
+    return code;
+}

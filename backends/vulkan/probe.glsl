@@ -1,0 +1,21 @@
+/* Each thread turns three numbers at ARGUMENT(0) into the results that probe.c checks. */
+
+KERNEL {
+    u64 singles = ARGUMENT(0) + 16ul * THREAD_ID;
+    vec3 x = f32_from_bits(load_128(singles).xyz);
+    precise vec3 y = vec3(fma(x.x, x.y, x.z), x.x / x.y, sqrt(x.x));
+    uint halves = load_128(singles).w;
+    store_128(singles, uvec4(f32_bits(y), f32_bits(unpackHalf2x16(halves & 0xffffu).x)));
+
+    u64 narrowed = ARGUMENT(1) + 4ul * THREAD_ID;
+    store_32(narrowed, packHalf2x16(vec2(f32_from_bits(load_32(narrowed)), 0.0)));
+#if USES_F64
+    u64 doubles = ARGUMENT(2) + 24ul * THREAD_ID;
+    dvec3 a = dvec3(packDouble2x32(load_64(doubles)), packDouble2x32(load_64(doubles + 8ul)),
+                    packDouble2x32(load_64(doubles + 16ul)));
+    precise dvec3 b = dvec3(fma(a.x, a.y, a.z), a.x / a.y, sqrt(a.x));
+    UNROLL for (uint i = 0u; i < 3u; i++) {
+        store_64(doubles + 8ul * i, unpackDouble2x32(b[i]));
+    }
+#endif
+}

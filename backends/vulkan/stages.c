@@ -1,0 +1,89 @@
+#include "backends/vulkan/stages.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static const char elements[] = {
+#include "backends/vulkan/elements.glsl.inc"
+};
+
+void tn_vk_define(tn_vk_builder *builder, const char *name, int64_t value) {
+    tn_write(&builder->definitions, "#define %s %" PRId64 "\n", name, value);
+}
+
+void tn_vk_add_stage(tn_vk_builder *builder, const tn_vk_stage_plan *plan) {
+    tn_vk_define(builder, "TYPE", plan->dtype);
+    tn_write(&builder->definitions, "%s%s%s", elements, plan->texts[0],
+             plan->texts[1] ? plan->texts[1] : "");
+    char *text = tn_writer_finish(&builder->definitions);
+    builder->definitions = (tn_writer){0};
+
+    tn_generated *generated = &builder->generated;
+    size_t count = (size_t)generated->stage_count + 1;
+    tn_stage *stages = text ? realloc(generated->stages, count * sizeof(*stages)) : NULL;
+    if (!stages) {
+        free(text);
+        builder->failed = true;
+        return;
+    }
+    const tn_dialect *dialect = &builder->language->dialect;
+    uint64_t limit = dialect->workgroup_limit;
+    tn_stage stage = {
+        .source =
+            tn_source_with_prelude(dialect, plan->workgroup_size, (int32_t)plan->argument_count,
+                                   plan->dtype == TN_F64, text),
+        .workgroup_size = plan->workgroup_size,
+        .workgroup_count = (uint32_t)(plan->workgroups < limit ? plan->workgroups : limit),
+        .argument_count = (int32_t)plan->argument_count,
+        .arguments = malloc(plan->argument_count * sizeof(tn_argument)),
+    };
+    free(text);
+    if (stage.arguments) {
+        memcpy(stage.arguments, plan->arguments, plan->argument_count * sizeof(tn_argument));
+    }
+    builder->failed |= !stage.source || !stage.arguments;
+    generated->stages = stages;
+    stages[generated->stage_count++] = stage;
+}
+
+static bool is_generated(const tn_call *call) {
+    return call->op == TN_OP_FUSION || call->op == TN_OP_COPY;
+}
+
+bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
+    if (is_generated(call)) {
+        return tn_generator_supports(&language->dialect, call);
+    }
+    tn_dtype dtype = call->results[0]->dtype;
+    if (tn_dtype_size(dtype) == 0 || !(language->dialect.dtypes & TN_DTYPE_BIT(dtype))) {
+        return false;
+    }
+    if (call->op == TN_OP_ROW_GATHER || call->op == TN_OP_ROW_SCATTER) {
+        return tn_vk_supports_rows(language, call);
+    }
+    return call->op == TN_OP_PRODUCT && tn_vk_supports_product(call);
+}
+
+bool tn_vk_generate(const tn_vk_language *language, const tn_call *call, uint64_t *may_alias,
+                    tn_generated *out_generated) {
+    if (is_generated(call)) {
+        return tn_generate(&language->dialect, call, may_alias, out_generated);
+    }
+    tn_vk_builder builder = {.language = language};
+    uint64_t aliases = 0;
+    if (call->op == TN_OP_PRODUCT) {
+        tn_vk_build_product(&builder, call);
+        aliases = call->operand_count == 3 ? 1 << 2 : 0;
+    } else {
+        tn_vk_build_rows(&builder, call);
+        aliases = call->op == TN_OP_ROW_SCATTER;
+    }
+    if (may_alias) {
+        may_alias[0] = aliases;
+    }
+    if (builder.failed) {
+        tn_generated_free(&builder.generated);
+    }
+    *out_generated = builder.generated;
+    return !builder.failed;
+}

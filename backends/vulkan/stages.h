@@ -1,0 +1,55 @@
+/* Turns a call into stages: fusions and copies through the shared generator, and products, gathers
+ * and scatters through this backend's own kernels. None of it needs a device. */
+#ifndef TENON_BACKENDS_VULKAN_STAGES_H
+#define TENON_BACKENDS_VULKAN_STAGES_H
+
+#include "backends/common/writer.h"
+#include "backends/vulkan/shader.h"
+
+/* These two act as tn_generator_supports and tn_generate do. */
+bool tn_vk_supports(const tn_vk_language *language, const tn_call *call);
+bool tn_vk_generate(const tn_vk_language *language, const tn_call *call, uint64_t *may_alias,
+                    tn_generated *out_generated);
+
+/* ---- For the backend's own kernels ---- */
+
+/* Starts zeroed but for the language. After a failed allocation it ignores what it is given. */
+typedef struct tn_vk_builder {
+    const tn_vk_language *language;
+    tn_generated generated;
+    tn_writer definitions; /* of the next stage */
+    bool failed;
+} tn_vk_builder;
+
+typedef struct tn_vk_stage_plan {
+    const char
+        *texts[2];  /* they follow the definitions and elements.glsl; the second may be NULL */
+    tn_dtype dtype; /* TYPE */
+    uint32_t workgroup_size;
+    uint64_t workgroups; /* kernels loop when there are more than the device launches */
+    const tn_argument *arguments;
+    size_t argument_count;
+} tn_vk_stage_plan;
+
+void tn_vk_define(tn_vk_builder *builder, const char *name, int64_t value);
+void tn_vk_add_stage(tn_vk_builder *builder, const tn_vk_stage_plan *plan);
+
+static inline tn_argument tn_vk_value(int64_t value) {
+    return (tn_argument){TN_ARGUMENT_VALUE, 0, (uint64_t)value};
+}
+
+static inline int64_t tn_vk_divide_up(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+/* The type in which sums of `dtype` accumulate. */
+static inline tn_dtype tn_vk_wide(tn_dtype dtype) {
+    return dtype == TN_F16 || dtype == TN_BF16 ? TN_F32 : dtype;
+}
+
+bool tn_vk_supports_product(const tn_call *call);
+void tn_vk_build_product(tn_vk_builder *builder, const tn_call *call);
+bool tn_vk_supports_rows(const tn_vk_language *language, const tn_call *call);
+void tn_vk_build_rows(tn_vk_builder *builder, const tn_call *call);
+
+#endif
