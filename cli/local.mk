@@ -4,3 +4,5 @@ tenon_SOURCES += cli/backends.c
 tenon_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
 tenon_LDADD = libcore.la $(JANSSON_LIBS) -lm
 include bench/local.mk
+tenon_SOURCES += cli/conform.c
+include conformance/local.mk

@@ -6,6 +6,7 @@
 static const cli_command *const commands[] = {
     &cli_backends,
     &cli_bench,
+    &cli_conform,
     NULL,
 };
 

@@ -180,21 +180,15 @@ bool ref_scatter(ref_job *job) {
     for (int32_t i = 0; i < count; i++) {
         ref_copy(&job->operands[i], &job->results[i]);
     }
-    /* Whole windows go in the order of their indices, which decides the last to replace. */
-    ref_list order = ref_list_join(map.slice_batch, &map.slice_window);
-    ref_array ordered = ref_permute(updates, &order);
-    ref_index step = {0};
+    /* The updates' row-major order decides which of them is the last. */
     ref_index point = {0};
     ref_index place = {0};
     for (int64_t left = ref_count(updates); left > 0; left--) {
-        for (int32_t i = 0; i < order.count; i++) {
-            point.at[order.at[i]] = step.at[i];
-        }
         locate(&map, &point, NULL, &place);
         if (is_inside(&job->results[0], &place)) {
             ref_updater_add(&updater, &place, updates, &point);
         }
-        ref_advance(&step, ordered.shape, ordered.rank);
+        ref_advance(&point, updates->shape, updates->rank);
     }
     return true;
 }

@@ -72,9 +72,21 @@ static ref_kernel find_kernel(const tn_call *call) {
     return call->role == TN_ROLE_PRIMAL || entry->has_derivative ? entry->kernel : NULL;
 }
 
+static bool knows_types(const tn_view *const *views, int32_t count) {
+    for (int32_t i = 0; i < count; i++) {
+        if (tn_dtype_size(views[i]->dtype) == 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static int32_t supports(tn_backend_device *device, const tn_call *call) {
     (void)device;
-    return find_kernel(call) != NULL;
+    return find_kernel(call) && knows_types(call->operands, call->operand_count) &&
+           knows_types(call->results, call->result_count) &&
+           tn_call_int(call, "combiner") <= TN_COMBINE_REPLACE &&
+           tn_call_int(call, "direction") <= TN_GE;
 }
 
 static tn_code launch(tn_backend_device *device, const tn_call *call, void *state) {
