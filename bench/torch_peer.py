@@ -287,7 +287,7 @@ def make_runner(task: Task, peer: str) -> Runner:
         lambda _: None,
         differences,
         reset_resident_peak,
-        lambda: resident_bytes("VmHWM") - before,
+        lambda: max(0, resident_bytes("VmHWM") - before),
     )
 
 
