@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { MULTIPLIES_PER_CYCLE = 16, SMALLEST_SIDE = 48, MOST_SHORT_ROWS = 576 };
+enum { MULTIPLIES_PER_CYCLE = 16, SMALLEST_SIDE = 48, SPARE_SIDE = 2048, MOST_SHORT_ROWS = 576 };
 
 /* Below this many multiplications, calling oneDNN costs more than it gains. */
 #define ONEDNN_WORK 16e6
@@ -77,7 +77,8 @@ static int32_t supports(tn_backend_device *device, const tn_call *call) {
            (is_contiguous(result, 1) || is_contiguous(result, 2));
 }
 
-/* Halves the longer side of the blocks until every thread has some. */
+/* Halves the longer side of the blocks until the threads have equal shares. Very long sides are cut
+ * further, which costs little and lets a fast thread relieve a slow one. */
 static void cut_into_blocks(const tn_backend_device *device, product_plan *plan,
                             const cpu_product *product, int64_t batches) {
     plan->row_blocks = 1;
@@ -86,8 +87,8 @@ static void cut_into_blocks(const tn_backend_device *device, product_plan *plan,
         const int64_t blocks = batches * plan->row_blocks * plan->column_blocks;
         const int64_t rows = product->rows / plan->row_blocks;
         const int64_t columns = product->columns / plan->column_blocks;
-        if (blocks % plan->threads == 0 || blocks >= 4 * (int64_t)plan->threads ||
-            cpu_max(rows, columns) < SMALLEST_SIDE) {
+        const int64_t smallest = blocks % plan->threads == 0 ? SPARE_SIDE : SMALLEST_SIDE;
+        if (blocks >= 4 * (int64_t)plan->threads || cpu_max(rows, columns) < smallest) {
             break;
         }
         *(rows > columns ? &plan->row_blocks : &plan->column_blocks) *= 2;
