@@ -39,6 +39,24 @@
     BLOCK_LOOP(name##_##type, type, type, type,                                                    \
                APPLY(type, results, name, u10, AT(type, as), AT(type, bs)))
 
+/* SLEEF's exp and pow overflow a little early, so the C library has the last word on infinities. */
+#define CHECKED(name, type, library, ...)                                                          \
+    CPU_INLINE void name##_checked_##type(type *results, const type *as, const type *bs) {         \
+        type found[CPU_LANES];                                                                     \
+        int overflows = 0;                                                                         \
+        APPLY(type, found, name, u10, __VA_ARGS__)                                                 \
+        _Pragma("omp simd reduction(| : overflows)") for (int lane = 0; lane < CPU_LANES;          \
+                                                          lane++) {                                \
+            overflows |= isinf(found[lane]) != 0;                                                  \
+        }                                                                                          \
+        for (int lane = 0; overflows && lane < CPU_LANES; lane++) {                                \
+            found[lane] = isinf(found[lane]) ? (type)(library) : found[lane];                      \
+        }                                                                                          \
+        (void)bs;                                                                                  \
+        memcpy(results, found, sizeof found);                                                      \
+    }                                                                                              \
+    BLOCK_LOOP(name##_##type, type, type, type, name##_checked_##type(results, as, bs);)
+
 static double log_gamma(double x) {
     int sign;
     return lgamma_r(x, &sign);
@@ -82,7 +100,7 @@ static double log_gamma(double x) {
     SLEEF_UNARY(type, asin, u10)                                                                   \
     SLEEF_UNARY(type, atan, u10)                                                                   \
     SLEEF_UNARY(type, atanh, u10)                                                                  \
-    SLEEF_BINARY(type, pow)                                                                        \
+    CHECKED(pow, type, pow((double)as[lane], (double)bs[lane]), AT(type, as), AT(type, bs))        \
     SLEEF_BINARY(type, atan2)                                                                      \
     LOG1P(type)
 
@@ -108,9 +126,9 @@ CPU_INLINE void exp_block_wide(f64 *results,
 
 BLOCK_LOOP(exp_f32, f32, f32, f32, exp_block(results, as);) UNARY(tanh_f32, f32, f32, tanh_any(a))
     UNARY(erf_f32, f32, f32, erf_any(a)) UNARY(erfc_f32, f32, f32, erfc_any(a))
-        LOGISTIC(f32, fabsf, exp_block) SLEEF_UNARY(f64, exp, u10) SLEEF_UNARY(f64, tanh, u10)
-            SLEEF_UNARY(f64, erf, u10) UNARY(erfc_f64, f64, f64, erfc(a))
-                LOGISTIC(f64, fabs, exp_block_wide)
+        LOGISTIC(f32, fabsf, exp_block) CHECKED(exp, f64, exp(as[lane]), AT(f64, as))
+            SLEEF_UNARY(f64, tanh, u10) SLEEF_UNARY(f64, erf, u10)
+                UNARY(erfc_f64, f64, f64, erfc(a)) LOGISTIC(f64, fabs, exp_block_wide)
 
                     void ISA(cpu_fill_functions)(cpu_loops *loops) {
     static const struct {
