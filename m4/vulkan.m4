@@ -49,6 +49,7 @@ _Static_assert(GLSLANG_VERSION_MAJOR >= 13 && VK_KHR_cooperative_matrix, "too ol
 CPPFLAGS=$tenon_saved_CPPFLAGS
 LIBS=$tenon_saved_LIBS
 
+AC_PATH_PROG([SPIRV_VAL], [spirv-val], [spirv-val], [$with_vulkan/bin$PATH_SEPARATOR$PATH])
 AC_SUBST([VULKAN_CFLAGS])
 AC_SUBST([VULKAN_LIBS])
 TENON_FEATURE([VULKAN], [vulkan backend], [$tenon_why])

@@ -62,6 +62,18 @@ include tests/autodiff.mk
 check_PROGRAMS += tests/kernel_cache
 TESTS += tests/kernel_cache
 tests_kernel_cache_LDADD = backends/common/libcommon.la $(TEST_LIBS)
+if WITH_VULKAN
+check_PROGRAMS += tests/vulkan tests/vulkan_kernels
+TESTS += tests/vulkan tests/vulkan_kernels
+tests_vulkan_SOURCES = tests/vulkan.c tests/ops_support.h
+tests_vulkan_LDADD = $(TEST_LIBS)
+tests_vulkan_kernels_CPPFLAGS = $(AM_CPPFLAGS) $(VULKAN_CFLAGS) -DSPIRV_VAL='"$(SPIRV_VAL)"'
+tests_vulkan_kernels_LDADD = backends/vulkan/libstages.la $(VULKAN_LIBS) $(CHECK_LIBS)
+check_LTLIBRARIES += tests/vulkan_loader.la
+tests_vulkan_loader_la_CPPFLAGS = $(AM_CPPFLAGS) $(VULKAN_CFLAGS)
+tests_vulkan_loader_la_LDFLAGS = $(BACKEND_LDFLAGS) -rpath $(libdir)
+endif
+
 if WITH_CUDA
 include tests/standin/local.mk
 check_PROGRAMS += tests/cuda

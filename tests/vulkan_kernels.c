@@ -1,0 +1,190 @@
+/* The vulkan backend's kernels for devices that are not at hand: each must compile, pass spirv-val
+ * and keep within the device's limits. It links no part of the core, as a plugin does not. */
+#include "backends/vulkan/hazards.h"
+#include "backends/vulkan/stages.h"
+
+#include <check.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define ALL_FEATURES (2 * TN_VK_TIMESTAMPS - 1)
+#define MATRICES (TN_VK_COOPERATIVE | TN_VK_COOPERATIVE_BF16)
+#define COMPILED_MATRICES                                                                          \
+    ((TN_VK_COMPILES_COOPERATIVE ? TN_VK_COOPERATIVE : 0) |                                        \
+     (TN_VK_COMPILES_BF16 ? TN_VK_COOPERATIVE_BF16 : 0))
+
+static tn_vk_language language;
+
+/* Subgroups of 8, 16, 32 and 64, on devices from the least that is allowed to a large one. */
+static void start(int number) {
+    bool is_large = number >= 2;
+    tn_vk_matrix_shape shape = {is_large ? 16 : 8, number == 0 ? 8 : 16, 16};
+    tn_vk_traits traits = {
+        .features = number == 0 ? TN_VK_SUBGROUPS : ALL_FEATURES & ~MATRICES,
+        .arithmetic = is_large ? TN_VK_FUSED_F32 | TN_VK_FUSED_F64 | TN_VK_EXACT_F16 : 0,
+        .float_modes = number == 0 ? 0 : 2 * TN_VK_SUBNORMALS_F64 - 1,
+        .subgroup_size = 8u << number,
+        .largest_workgroup = is_large ? 1024 : 256,
+        .workgroup_limit = 65535,
+        .compute_units = 8u << number,
+        .shared_bytes = is_large ? 48 << 10 : 16 << 10,
+        .push_words = is_large ? 32 : 16,
+        .f16_matrix = shape,
+        .bf16_matrix = shape,
+    };
+    traits.features |= COMPILED_MATRICES;
+    tn_vk_language_init(&language, &traits, false);
+}
+
+static void expect_valid(const tn_stage *stage) {
+    ck_assert_uint_le(stage->workgroup_size, language.traits.largest_workgroup);
+    ck_assert_uint_le(stage->workgroup_count, language.traits.workgroup_limit);
+    char *source = tn_vk_shader_link(stage->source);
+    ck_assert_ptr_nonnull(source);
+    tn_vk_spirv spirv;
+    tn_code code = tn_vk_shader_compile(source, language.traits.float_modes, &spirv);
+    ck_assert_msg(code == TN_OK, "%s", spirv.error);
+    FILE *validator = popen("'" SPIRV_VAL "' --target-env vulkan1.2 -", "w");
+    ck_assert_ptr_nonnull(validator);
+    ck_assert_uint_eq(fwrite(spirv.words, sizeof(uint32_t), spirv.count, validator), spirv.count);
+    ck_assert_int_eq(pclose(validator), 0);
+    free(spirv.words);
+    free(source);
+}
+
+/* Returns whether the first stage's source has `fragment`. */
+static bool check_call(tn_call call, const char *fragment) {
+    call.size = sizeof(call);
+    call.result_count = 1;
+    ck_assert(tn_vk_supports(&language, &call));
+    tn_generated generated;
+    ck_assert(tn_vk_generate(&language, &call, NULL, &generated));
+    for (int32_t i = 0; i < generated.stage_count; i++) {
+        expect_valid(&generated.stages[i]);
+    }
+    bool has_fragment = strstr(generated.stages[0].source, fragment) != NULL;
+    tn_generated_free(&generated);
+    return has_fragment;
+}
+
+#define LIST(...) ((const int64_t[]){__VA_ARGS__})
+#define VIEW(type, axes, extents, steps)                                                           \
+    (&(tn_view){sizeof(tn_view), type, axes, 256, extents, steps, NULL, 0})
+#define VIEWS(...) ((const tn_view *const[]){__VA_ARGS__})
+#define NODE(...) (&(tn_body_node){.size = sizeof(tn_body_node), __VA_ARGS__})
+#define NUMBER(key, value)                                                                         \
+    (&(tn_attribute){sizeof(tn_attribute), TN_ATTRIBUTE_INTS, key, 1, LIST(value), 0, NULL, NULL})
+
+/* exp(x) / sum(exp(x)) along rows, and along columns. */
+START_TEST(reductions_are_valid) {
+    start(_i);
+    tn_dtype dtype = _i == 1 ? TN_F64 : _i == 3 ? TN_F32 : TN_F16;
+    const tn_body_node *const nodes[] = {
+        NODE(.op = TN_OP_PARAMETER, .dtype = dtype),
+        NODE(.op = TN_OP_EXP, .dtype = dtype, .operand_count = 1),
+        NODE(.op = TN_OP_REDUCE_AXIS, .dtype = dtype, .operand_count = 1, .operands = {1},
+             .immediate = TN_COMBINE_SUM),
+        NODE(.op = TN_OP_DIVIDE, .dtype = dtype, .operand_count = 2, .operands = {1, 2}),
+    };
+    tn_body body = {sizeof(body), 1, 4, 1, nodes, (const int32_t[]){3}};
+    const int64_t shape[] = {100, 3000};
+    const tn_attribute *const attributes[] = {
+        &(tn_attribute){sizeof(tn_attribute), TN_ATTRIBUTE_BODY, "body", .body = &body},
+        &(tn_attribute){sizeof(tn_attribute), TN_ATTRIBUTE_INTS, "shape", 2, .ints = shape},
+        NUMBER("reduced", 1)};
+    for (int by_rows = 0; by_rows < 2; by_rows++) {
+        const tn_view *view = VIEW(dtype, 2, shape, by_rows ? LIST(3000, 1) : LIST(1, 100));
+        tn_call call = {.op = TN_OP_FUSION,
+                        .operand_count = 1,
+                        .attribute_count = 3,
+                        .operands = &view,
+                        .results = &view,
+                        .attributes = attributes};
+        ck_assert(check_call(call, "shuffle_xor(uint(") || !by_rows);
+    }
+}
+END_TEST
+
+static bool check_product(tn_dtype dtype, int64_t side, int64_t depth, bool by_columns) {
+    const tn_view *result = VIEW(dtype, 3, LIST(1, side, side), LIST(0, side, 1));
+    const tn_view *const *operands = VIEWS(
+        VIEW(dtype, 3, LIST(1, side, depth), by_columns ? LIST(0, 1, side) : LIST(0, depth, 1)),
+        VIEW(dtype, 3, LIST(1, depth, side), by_columns ? LIST(0, 1, depth) : LIST(0, side, 1)),
+        result);
+    return check_call(
+        (tn_call){
+            .op = TN_OP_PRODUCT, .operand_count = 3, .operands = operands, .results = &result},
+        "coopMatMulAdd");
+}
+
+START_TEST(products_are_valid) {
+    start(_i);
+    ck_assert(!check_product(TN_F32, 4096, 4096, false));
+    ck_assert(!check_product(TN_I8, 33, 5001, true));
+    ck_assert_int_eq(check_product(TN_F16, 4096, 4096, false), TN_VK_COMPILES_COOPERATIVE);
+    ck_assert_int_eq(check_product(TN_F16, 129, 65, true), TN_VK_COMPILES_COOPERATIVE);
+    ck_assert_int_eq(check_product(TN_BF16, 1152, 512, true), TN_VK_COMPILES_BF16);
+}
+END_TEST
+
+START_TEST(scatters_are_valid) {
+    start(_i);
+    tn_dtype dtype = _i == 0 ? TN_F16 : _i == 1 ? TN_F64 : TN_F32;
+    const tn_view *table = VIEW(dtype, 2, LIST(50, 8), LIST(8, 1));
+    const tn_attribute *combiner =
+        NUMBER("combiner", _i == 3 ? TN_COMBINE_REPLACE : TN_COMBINE_SUM);
+    tn_call call = {.op = TN_OP_ROW_SCATTER,
+                    .operand_count = 3,
+                    .attribute_count = 1,
+                    .operands = VIEWS(table, VIEW(TN_I32, 1, LIST(3000), LIST(1)),
+                                      VIEW(dtype, 2, LIST(3000, 8), LIST(8, 1))),
+                    .results = &table,
+                    .attributes = &combiner};
+    ck_assert_int_eq(check_call(call, "BLOCK_KEYS"), _i != 2);
+    language.is_deterministic = true;
+    ck_assert(_i != 2 || check_call(call, "BLOCK_KEYS"));
+}
+END_TEST
+
+static bool needs_barrier(tn_vk_hazards *hazards, uint64_t first, uint64_t end, bool written) {
+    return tn_vk_hazards_add(hazards, &(tn_vk_span){first, end, written}, 1);
+}
+
+START_TEST(only_hazards_get_barriers) {
+    tn_vk_hazards hazards = {0};
+    ck_assert(!needs_barrier(&hazards, 0, 16, false));
+    ck_assert(!needs_barrier(&hazards, 8, 24, false));
+    ck_assert(!needs_barrier(&hazards, 24, 32, true));
+    ck_assert(needs_barrier(&hazards, 31, 40, false));
+    ck_assert(!needs_barrier(&hazards, 0, 16, true));
+    ck_assert(needs_barrier(&hazards, 39, 48, true));
+    ck_assert(needs_barrier(&hazards, 40, 41, true));
+    int barriers = 0;
+    for (uint64_t i = 0; i < TN_VK_TRACKED_SPANS; i++) {
+        barriers += needs_barrier(&hazards, 100 + i, 101 + i, true);
+    }
+    ck_assert_int_eq(barriers, 1);
+
+    tn_view *reversed = VIEW(TN_F32, 2, LIST(3, 2), LIST(-10, 1));
+    reversed->offset = 80;
+    tn_vk_span span = tn_vk_view_span(reversed, 1000, false);
+    ck_assert_uint_eq(span.first, 1000);
+    ck_assert_uint_eq(span.end, 1088);
+}
+END_TEST
+
+int main(void) {
+    Suite *suite = suite_create("vulkan_kernels");
+    TCase *tcase = tcase_create("kernels");
+    tcase_set_timeout(tcase, 300);
+    tcase_add_loop_test(tcase, reductions_are_valid, 0, 4);
+    tcase_add_loop_test(tcase, products_are_valid, 0, 4);
+    tcase_add_loop_test(tcase, scatters_are_valid, 0, 4);
+    tcase_add_test(tcase, only_hazards_get_barriers);
+    suite_add_tcase(suite, tcase);
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    int failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failed != 0;
+}
