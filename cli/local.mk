@@ -6,3 +6,4 @@ tenon_LDADD = libcore.la $(JANSSON_LIBS) -lm
 include bench/local.mk
 tenon_SOURCES += cli/conform.c
 include conformance/local.mk
+tenon_SOURCES += cli/run.c cli/run.h cli/run_files.c cli/run_print.c

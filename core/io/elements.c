@@ -1,7 +1,10 @@
 #include "core/io/elements.h"
 
+#include "core/base/dtype.h"
 #include "core/base/memory.h"
 #include "core/base/status.h"
+
+#include <inttypes.h>
 
 /* Replaces `*elements` by a converted copy. */
 static tn_status convert(void **elements, size_t count, tn_dtype from, tn_dtype to) {
@@ -55,4 +58,17 @@ tn_status tn_elements_write(FILE *stream, const tn_tensor *tensor, tn_dtype stor
     }
     tn_free(elements);
     return status;
+}
+
+void tn_element_format(tn_text *text, tn_dtype dtype, const void *elements, size_t index) {
+    if (tn_dtype_is_float(dtype)) {
+        int digits = dtype == TN_F64 ? 17 : dtype == TN_F32 ? 9 : 5;
+        tn_text_format(text, "%.*g", digits, tn_element_real(dtype, elements, index));
+    } else if (dtype == TN_BOOL) {
+        tn_text_format(text, "%s", tn_element_int(dtype, elements, index) ? "true" : "false");
+    } else if (tn_dtype_is_signed(dtype)) {
+        tn_text_format(text, "%" PRId64, tn_element_int(dtype, elements, index));
+    } else {
+        tn_text_format(text, "%" PRIu64, (uint64_t)tn_element_int(dtype, elements, index));
+    }
 }

@@ -16,4 +16,7 @@ tn_status tn_elements_read(const tn_source *source, uint64_t offset, size_t coun
                            tn_dtype wanted, void **out_elements);
 tn_status tn_elements_write(FILE *stream, const tn_tensor *tensor, tn_dtype stored);
 
+/* Appends an element in host memory for people to read, with the digits that tell it apart. */
+void tn_element_format(tn_text *text, tn_dtype dtype, const void *elements, size_t index);
+
 #endif

@@ -6,3 +6,27 @@ libcore_la_SOURCES += \
 	core/io/npy.c \
 	core/io/safetensors.c core/io/safetensors.h \
 	core/io/save.c
+libcore_la_SOURCES += \
+	core/io/stablehlo/attributes.c \
+	core/io/stablehlo/check.c \
+	core/io/stablehlo/check.h \
+	core/io/stablehlo/dense.c \
+	core/io/stablehlo/derived.c \
+	core/io/stablehlo/extent.c \
+	core/io/stablehlo/literal.c \
+	core/io/stablehlo/module.c \
+	core/io/stablehlo/ops.c \
+	core/io/stablehlo/parser.c \
+	core/io/stablehlo/parser.h \
+	core/io/stablehlo/pretty.c \
+	core/io/stablehlo/record.c \
+	core/io/stablehlo/record.h \
+	core/io/stablehlo/rewrite.c \
+	core/io/stablehlo/scanner.c \
+	core/io/stablehlo/scanner.h \
+	core/io/stablehlo/syntax.c \
+	core/io/stablehlo/syntax.h \
+	core/io/stablehlo/type.c \
+	core/io/stablehlo/write.c \
+	core/io/stablehlo/write_attributes.c \
+	core/io/stablehlo/writer.h
