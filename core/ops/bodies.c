@@ -91,16 +91,6 @@ tn_block *tn_record_function(tn_graph *graph, const char *name, tn_function func
     return tn_block_record(graph, types, argument_count, result_count, function, context);
 }
 
-void tn_node_results(tn_graph *graph, const tn_node *node, tn_value *out_results, size_t count) {
-    if (!node || tn_graph_failed(graph)) {
-        tn_poison_all(graph, out_results, count);
-        return;
-    }
-    for (size_t i = 0; i < count; i++) {
-        out_results[i] = &node->results[i];
-    }
-}
-
 tn_value tn_sample_mixable(tn_sampler *sampler, tn_type type) {
     bool is_float = tn_dtype_is_float(type.dtype);
     return sampler->operand(sampler, type, is_float ? (tn_domain){-1, 1, true} : (tn_domain){0});

@@ -4,7 +4,7 @@
 
 #include "core/autodiff/copy.h"
 #include "core/autodiff/rules.h"
-#include "core/ops/rules.h"
+#include "core/ops/combining.h"
 
 /* How many parameters the body has before its captures. */
 static inline size_t tn_body_declared(const tn_block *body) {
@@ -46,8 +46,6 @@ tn_graph *tn_checked_graph(const char *name, const tn_value *values, size_t coun
 /* Records a user's function with a parameter of the type of each of `arguments`. */
 tn_block *tn_record_function(tn_graph *graph, const char *name, tn_function function, void *context,
                              const tn_value *arguments, size_t argument_count, size_t result_count);
-/* The first results of `node`, or poison if it is NULL. */
-void tn_node_results(tn_graph *graph, const tn_node *node, tn_value *out_results, size_t count);
 
 /* ---- For samplers ---- */
 

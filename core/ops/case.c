@@ -271,7 +271,7 @@ void tn_case(tn_value index, const tn_function *branches, size_t branch_count, v
     tn_checked_graph("case", arguments, argument_count);
     const tn_node *node = record_branches("case", index, TN_I32, branches, branch_count,
                                           (branch_call){NULL, context, arguments}, result_count);
-    tn_node_results(tn_value_graph(index), node, out_results, result_count);
+    tn_store_results(tn_value_graph(index), node, result_count, out_results);
 }
 
 void tn_if(tn_value condition, tn_function on_true, tn_function on_false, void *context,
@@ -281,7 +281,7 @@ void tn_if(tn_value condition, tn_function on_true, tn_function on_false, void *
     const tn_node *node =
         record_branches("if", condition, TN_BOOL, TN_LIST(tn_function, on_true, on_false),
                         (branch_call){NULL, context, arguments}, result_count);
-    tn_node_results(tn_value_graph(condition), node, out_results, result_count);
+    tn_store_results(tn_value_graph(condition), node, result_count, out_results);
 }
 
 /* ---- Samples ---- */

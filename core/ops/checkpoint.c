@@ -112,7 +112,7 @@ void tn_checkpoint(tn_function function, void *context, const tn_value *argument
         body ? tn_emit_with_bodies(graph, TN_OP_CHECKPOINT, arguments, argument_count,
                                    TN_ATTRS(TN_BLOCK("body", body)))
              : NULL;
-    tn_node_results(graph, node, out_results, result_count);
+    tn_store_results(graph, node, result_count, out_results);
 }
 
 static tn_node *sample_identity(tn_sampler *sampler, const tn_op_def *def) {

@@ -239,8 +239,9 @@ void tn_custom_apply(tn_custom_op *op, const tn_value *operands, size_t operand_
     }
     if (node && node->result_count != result_count) {
         tn_rule_fail(node, "it has %u results, not %zu", node->result_count, result_count);
+        node = NULL;
     }
-    tn_node_results(graph, node, out_results, result_count);
+    tn_store_results(graph, node, result_count, out_results);
 }
 
 /* ---- For rules ---- */

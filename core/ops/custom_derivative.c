@@ -8,10 +8,6 @@
 
 #include <tenon/autodiff.h>
 
-static size_t argument_count_of(const tn_node *node) {
-    return node->operand_count - tn_node_capture_count(node);
-}
-
 static bool check_results(const tn_node *node, const char *name, const char *what,
                           const tn_value *expected, size_t count) {
     const tn_block *block = tn_node_block(node, name);
@@ -28,7 +24,7 @@ static bool check_parameter_count(const tn_node *node, const char *name, size_t 
 static bool infer_custom_derivative(tn_node *node) {
     const tn_block *body = tn_node_block(node, "body");
     const tn_value_vector *results = &body->results;
-    size_t count = argument_count_of(node);
+    size_t count = tn_node_own_count(node);
     if (!tn_node_block(node, "jvp") && !tn_node_block(node, "vjp")) {
         return tn_rule_fail(node, "it needs a jvp or a vjp rule");
     }
@@ -56,7 +52,7 @@ static void decompose_custom_derivative(const tn_node *node, tn_value *out_resul
 
 /* What a rule takes: the node's arguments and results, then `last`. NULL on failure. */
 static tn_value *rule_arguments(const tn_node *node, const tn_value *last, size_t last_count) {
-    size_t count = argument_count_of(node);
+    size_t count = tn_node_own_count(node);
     size_t fixed = count + node->result_count;
     tn_value *arguments = TN_GRAPH_NEW(tn_node_graph(node), tn_value, fixed + last_count);
     for (size_t i = 0; arguments && i < fixed + last_count; i++) {
@@ -74,7 +70,7 @@ static tn_value *rule_arguments(const tn_node *node, const tn_value *last, size_
 static void apply_jvp(const tn_node *node, const tn_value *tangents, tn_value *out_tangents) {
     tn_graph *graph = tn_node_graph(node);
     const tn_attr *rule = tn_node_attr(node, "jvp");
-    size_t count = argument_count_of(node);
+    size_t count = tn_node_own_count(node);
     size_t fixed = count + node->result_count;
     tn_value *declared = rule_arguments(node, node->operands, count);
     tn_value *directions = TN_GRAPH_NEW(graph, tn_value, rule->block->parameters.count);
@@ -112,7 +108,7 @@ static void record_map_transposed(tn_graph *graph, const tn_value *cotangents,
 
 static void apply_map(const tn_node *node, const tn_value *tangents, tn_value *out_tangents) {
     tn_graph *graph = tn_node_graph(node);
-    size_t count = argument_count_of(node);
+    size_t count = tn_node_own_count(node);
     tn_value *operands = TN_GRAPH_NEW(graph, tn_value, count);
     if (!operands) {
         return;
@@ -131,9 +127,9 @@ static void apply_map(const tn_node *node, const tn_value *tangents, tn_value *o
     attrs[attr_count++] = TN_BLOCK(
         "transposed", tn_record_function(graph, node->def->name, record_map_transposed,
                                          (void *)node, results, node->result_count, count));
-    tn_node_results(
+    tn_store_results(
         graph, tn_emit_with_bodies(graph, TN_OP_LINEAR_MAP, operands, count, attrs, attr_count),
-        out_tangents, node->result_count);
+        node->result_count, out_tangents);
 }
 
 static bool any_present(const tn_value *values, size_t count) {
@@ -166,7 +162,7 @@ static void add_capture_terms(const tn_node *node, const tn_value *tangents,
 
 static void linearize_custom_derivative(const tn_node *node, const tn_value *tangents,
                                         tn_value *out_tangents) {
-    if (any_present(tangents, argument_count_of(node))) {
+    if (any_present(tangents, tn_node_own_count(node))) {
         (tn_node_block(node, "vjp") ? apply_map : apply_jvp)(node, tangents, out_tangents);
     }
     add_capture_terms(node, tangents, out_tangents);
@@ -178,7 +174,7 @@ static bool infer_linear_map(tn_node *node) {
     const tn_block *transposed = tn_node_block(node, "transposed");
     const tn_value *results = transposed->parameters.items;
     size_t result_count = tn_body_declared(transposed);
-    size_t count = argument_count_of(node);
+    size_t count = tn_node_own_count(node);
     return check_parameter_count(node, "body", count) &&
            check_results(node, "body", "tangent", results, result_count) &&
            check_results(node, "transposed", "cotangent", node->operands, count) &&
@@ -288,7 +284,7 @@ void tn_custom_derivative(tn_function function, const tn_derivative_rules *rules
     }
     const tn_node *node = tn_emit_with_bodies(graph, TN_OP_CUSTOM_DERIVATIVE, arguments,
                                               argument_count, attrs, attr_count);
-    tn_node_results(graph, node, out_results, result_count);
+    tn_store_results(graph, node, result_count, out_results);
 }
 
 /* ---- Samples: exp, whose two rules are the same ---- */

@@ -12,7 +12,7 @@ static int64_t node_extent(const tn_node *node, const char *name) {
 }
 
 tn_loop tn_loop_of(const tn_node *node) {
-    size_t operands = node->operand_count - tn_node_capture_count(node);
+    size_t operands = tn_node_own_count(node);
     tn_loop loop = {.body = tn_node_block(node, "body")};
     if (node->def->number == TN_OP_REPEAT) {
         loop.carried = operands;
@@ -69,7 +69,7 @@ static bool add_stacked_result(tn_node *node, int64_t length, tn_type entry) {
 static bool infer_loop(tn_node *node) {
     tn_loop loop = tn_loop_of(node);
     const tn_block *body = loop.body;
-    size_t operands = node->operand_count - tn_node_capture_count(node);
+    size_t operands = tn_node_own_count(node);
     if (tn_extent_is_known(loop.length) && loop.length < 0) {
         return tn_rule_fail(node, "the number of steps must be one extent that is not negative");
     }
@@ -171,7 +171,8 @@ void tn_repeat(int64_t times, tn_function body, void *context, const tn_value *i
     tn_graph *graph = tn_checked_graph("repeat", initial, count);
     const tn_block *block =
         tn_record_function(graph, "repeat", body, context, initial, count, count);
-    tn_node_results(graph, tn_emit_repeat(graph, times, block, initial, count), out_results, count);
+    tn_store_results(graph, tn_emit_repeat(graph, times, block, initial, count), count,
+                     out_results);
 }
 
 /* Fills in the operands and the types of the body's parameters. */
@@ -218,7 +219,7 @@ void tn_scan(tn_function body, void *context, const tn_value *initial, size_t ca
     if (sequence_count > 0 && loop.length == 0) {
         loop.length = sequences[0]->type.shape[0];
     }
-    tn_node_results(graph, tn_emit_scan(graph, loop, operands), out_results, result_count);
+    tn_store_results(graph, tn_emit_scan(graph, loop, operands), result_count, out_results);
 }
 
 /* ---- Samples ---- */

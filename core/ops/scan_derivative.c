@@ -270,7 +270,7 @@ void tn_transpose_loop(const tn_node *node, const bool *linear, const tn_value *
         .node = node,
         .linear = linear,
         .loop = tn_loop_of(node),
-        .declared = count - tn_node_capture_count(node),
+        .declared = tn_node_own_count(node),
         .arguments = TN_GRAPH_NEW(graph, tn_value, count),
         .cotangents = TN_GRAPH_NEW(graph, tn_value, node->result_count),
         .sums = TN_GRAPH_NEW(graph, tn_value, count),

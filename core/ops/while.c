@@ -10,7 +10,7 @@ static bool infer_while(tn_node *node) {
     const tn_block *condition = tn_node_block(node, "cond");
     const tn_block *body = tn_node_block(node, "body");
     const tn_value *carried = node->operands;
-    size_t count = node->operand_count - tn_node_capture_count(node);
+    size_t count = tn_node_own_count(node);
     if (condition->results.count != 1) {
         return tn_rule_fail(node, "the condition must have one result");
     }
@@ -254,7 +254,7 @@ void tn_while(tn_function condition, tn_function body, void *context, const tn_v
     const tn_block *test =
         tn_record_function(graph, "while", condition, context, initial, count, 1);
     const tn_block *step = tn_record_function(graph, "while", body, context, initial, count, count);
-    tn_node_results(graph, tn_emit_while(graph, initial, count, test, step), out_results, count);
+    tn_store_results(graph, tn_emit_while(graph, initial, count, test, step), count, out_results);
 }
 
 /* ---- Samples ---- */
