@@ -126,8 +126,9 @@ static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepar
                                                 (work / MULTIPLIES_PER_CYCLE + reads / 4));
     cut_into_blocks(device, plan, &product, result->shape[0]);
     plan->thin = sums_in_f32(product.c.dtype) && cpu_product_is_thin(&product);
+    const bool idles = result->shape[0] * plan->row_blocks * plan->column_blocks < plan->threads;
     if (!device->deterministic && !plan->thin && work >= ONEDNN_WORK &&
-        !is_short(device, &product)) {
+        (idles || !is_short(device, &product))) {
         plan->onednn = cpu_onednn_prepare(device, &product, call->operand_count > 2,
                                           &out_prepared->scratch_bytes);
     }
