@@ -150,8 +150,9 @@ def draw_chart(comparisons: dict[str, Comparison]) -> str:
     parts = [
         (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" '
-            'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="white"/>'
+            'font-family="sans-serif" font-size="13">'
         ),
+        '<rect width="100%" height="100%" fill="white"/>',
         '<text x="10" y="18">Time as a multiple of the fastest peer\'s; shorter is better</text>',
         f'<path d="M{left + unit:.0f} {top}V{height}" stroke="#999" stroke-dasharray="4"/>',
     ]

@@ -117,6 +117,6 @@ def serve(task: Task, peers: Iterable[str], make: Callable[[Task, str], Runner])
         record: dict[str, Any] = {"workload": task.name, "runner": peer}
         try:
             record |= measure(task, make(task, peer))
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             record["error"] = f"{type(error).__name__}: {error}"[:300]
         emit(record)

@@ -67,6 +67,7 @@ CPU_INLINE bool is_moderate(const f32 *block) {
 }
 
 CPU_INLINE void exp_block(f32 *results, const f32 *values) {
+    /* NOLINTNEXTLINE(bugprone-branch-clone): the check does not look inside OpenMP loops. */
     if (is_moderate(values)) {
         EACH_LANE(lane) {
             results[lane] = exp_normal(values[lane]);
