@@ -46,7 +46,7 @@ typedef struct tn_optimizer_options {
     int32_t growth_interval; /* 0 for 2000 */
 
     /* Ranks with the same parameters and different data. The gradient is that of the mean over the
-     * tokens of all of them. */
+     * tokens of all of them; each gives the optimiser its own loss. */
     struct tn_communicator *data_ranks;
     /* Ranks with the same data that share out the parameters marked `sharded`. */
     struct tn_communicator *shard_ranks;
