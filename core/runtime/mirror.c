@@ -47,6 +47,15 @@ tn_status tn_mirror_views(tn_device *device, const tn_draft *draft, tn_arena *ar
     return NULL;
 }
 
+const void *tn_mirror_element(const tn_view *view, int64_t index) {
+    int64_t offset = 0;
+    for (int32_t axis = view->rank - 1; axis >= 0; axis--) {
+        offset += index % view->shape[axis] * view->strides[axis];
+        index /= view->shape[axis];
+    }
+    return (const char *)view->buffer + view->offset + offset * (int64_t)tn_dtype_size(view->dtype);
+}
+
 static tn_status launch_on_mirrors(tn_device *device, const tn_step *step, tn_arena *arena) {
     tn_draft *draft = step->draft;
     size_t count = (size_t)draft->call.operand_count + (size_t)draft->call.result_count;

@@ -15,4 +15,7 @@ typedef struct tn_mirror {
 tn_status tn_mirror_views(tn_device *device, const tn_draft *draft, tn_arena *arena,
                           tn_mirror **out_mirrors);
 
+/* Element `index`, in row-major order, of a view on host memory. */
+const void *tn_mirror_element(const tn_view *view, int64_t index);
+
 #endif

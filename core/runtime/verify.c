@@ -5,7 +5,7 @@
  */
 #include "core/base/status.h"
 #include "core/runtime/execute.h"
-#include "core/runtime/mirror.h"
+#include "core/runtime/reproducer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -46,19 +46,10 @@ static tn_status run_reference(tn_device *reference, const tn_draft *draft, tn_m
     return status;
 }
 
-static const char *element_at(const tn_view *view, int64_t index) {
-    int64_t offset = 0;
-    for (int32_t axis = view->rank - 1; axis >= 0; axis--) {
-        offset += index % view->shape[axis] * view->strides[axis];
-        index /= view->shape[axis];
-    }
-    return (const char *)view->buffer + view->offset + offset * (int64_t)tn_dtype_size(view->dtype);
-}
-
 static double largest_magnitude(const tn_view *view) {
     double largest = 0;
     for (int64_t i = 0, count = tn_view_count(view); i < count; i++) {
-        double value = fabs(tn_element_real(view->dtype, element_at(view, i), 0));
+        double value = fabs(tn_element_real(view->dtype, tn_mirror_element(view, i), 0));
         largest = isfinite(value) ? fmax(largest, value) : largest;
     }
     return largest;
@@ -90,12 +81,12 @@ static tn_status compare(const tn_view *actual, const tn_view *expected, double 
                          int32_t result) {
     tn_dtype dtype = expected->dtype;
     for (int64_t i = 0, count = tn_view_count(expected); i < count; i++) {
-        double got = tn_element_real(dtype, element_at(actual, i), 0);
-        double wanted = tn_element_real(dtype, element_at(expected, i), 0);
+        double got = tn_element_real(dtype, tn_mirror_element(actual, i), 0);
+        double wanted = tn_element_real(dtype, tn_mirror_element(expected, i), 0);
         bool is_close = tn_dtype_is_float(dtype) &&
                         (fabs(got - wanted) <= slack || (isnan(got) && isnan(wanted)));
-        if (!is_close &&
-            memcmp(element_at(actual, i), element_at(expected, i), tn_dtype_size(dtype)) != 0) {
+        if (!is_close && memcmp(tn_mirror_element(actual, i), tn_mirror_element(expected, i),
+                                tn_dtype_size(dtype)) != 0) {
             return tn_status_new(TN_INTERNAL,
                                  "element %" PRId64 " of result %d is %.9g, but the reference "
                                  "gives %.9g (allowed: %.3g)",
@@ -105,14 +96,33 @@ static tn_status compare(const tn_view *actual, const tn_view *expected, double 
     return NULL;
 }
 
+static tn_status with_reproducer(tn_status divergence, tn_device *device, const tn_call *call,
+                                 const tn_mirror *operands) {
+    tn_text command = {0};
+    tn_status problem = tn_write_reproducer(device, call, operands, &command);
+    tn_status status =
+        tn_status_new(TN_INTERNAL, "%s\n  %s: %s", tn_status_message(divergence),
+                      problem ? "no reproducer" : "to repeat it",
+                      problem ? tn_status_message(problem) : tn_text_string(&command));
+    tn_status_free(divergence);
+    tn_status_free(problem);
+    tn_text_free(&command);
+    return status;
+}
+
 static tn_status verify(tn_device *device, const tn_step *step, tn_arena *arena) {
     const tn_call *call = &step->draft->call;
     tn_device *reference = NULL;
+    tn_mirror *before = NULL;
     tn_mirror *expected = NULL;
     tn_mirror *actual = NULL;
     bool is_checked = false;
     TN_TRY(tn_device_reference(device, &reference));
     TN_TRY(tn_mirror_views(device, step->draft, arena, &expected));
+    /* The reference overwrites a scatter's table. */
+    before = expected;
+    TN_TRY(call->op == TN_OP_ROW_SCATTER ? tn_mirror_views(device, step->draft, arena, &before)
+                                         : NULL);
     TN_TRY(run_reference(reference, step->draft, expected, arena, &is_checked));
     TN_TRY(device->trace_file ? tn_launch_traced(device, step) : tn_launch(device, step));
     if (!is_checked) {
@@ -120,12 +130,13 @@ static tn_status verify(tn_device *device, const tn_step *step, tn_arena *arena)
         return NULL;
     }
     TN_TRY(tn_mirror_views(device, step->draft, arena, &actual));
-    for (int32_t i = 0; i < call->result_count; i++) {
+    tn_status status = NULL;
+    for (int32_t i = 0; !status && i < call->result_count; i++) {
         const tn_view *wanted = &expected[call->operand_count + i].view;
-        TN_TRY(compare(&actual[call->operand_count + i].view, wanted,
-                       slack_of(call, expected, wanted), i));
+        status = compare(&actual[call->operand_count + i].view, wanted,
+                         slack_of(call, before, wanted), i);
     }
-    return NULL;
+    return status ? with_reproducer(status, device, call, before) : NULL;
 }
 
 tn_status tn_launch_verified(tn_device *device, const tn_step *step) {
