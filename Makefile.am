@@ -40,7 +40,7 @@ all-local:
 CLEANFILES += tenon-backends
 
 # The long checks. Each is a target that its folder lists in FULL_CHECKS.
-.PHONY: check-full $(FULL_CHECKS)
+.PHONY: check-full check-programs $(FULL_CHECKS)
 check-full: check
 	$(MAKE) $(AM_MAKEFLAGS) $(FULL_CHECKS)
 

@@ -25,6 +25,9 @@ TENON_EXPAND([tenon_bindir], [$bindir])
 TENON_EXPAND([tenon_libdir], [$libdir])
 BIN_TO_LIB=`realpath -m -s --relative-to="$tenon_bindir" "$tenon_libdir" 2>/dev/null || echo ../lib`
 AC_SUBST([BIN_TO_LIB])
+TENON_EXPAND([tenon_includedir], [$includedir])
+LIB_TO_INCLUDE=`realpath -m -s --relative-to="$tenon_libdir" "$tenon_includedir" 2>/dev/null || echo ../include`
+AC_SUBST([LIB_TO_INCLUDE])
 
 TENON_CPU
 TENON_CUDA

@@ -8,7 +8,9 @@ libcore_la_LIBADD = $(JANSSON_LIBS) -lm
 lib_LTLIBRARIES += libtenon.la
 libtenon_la_SOURCES =
 libtenon_la_LIBADD = libcore.la
-libtenon_la_LDFLAGS = -version-info 0:0:0 -pthread
+libtenon_la_LDFLAGS = -version-info 0:0:0 -pthread -Wl,--version-script=$(srcdir)/core/tenon.map
+EXTRA_libtenon_la_DEPENDENCIES = core/tenon.map
+EXTRA_DIST += core/tenon.map
 
 pkginclude_HEADERS += include/tenon/backend.h include/tenon/base.h include/tenon/tenon.h
 

@@ -12,6 +12,11 @@ check_PROGRAMS += tests/runtime tests/fusion
 TESTS += tests/runtime tests/fusion
 tests_runtime_LDADD = $(TEST_LIBS)
 tests_fusion_LDADD = $(TEST_LIBS)
+check_PROGRAMS += tests/dispatch
+TESTS += tests/dispatch
+tests_dispatch_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
+tests_dispatch_LDADD = $(TEST_LIBS)
+include tests/release/local.mk
 if WITH_CPU
 check_PROGRAMS += tests/cpu
 tests_cpu_LDADD = $(TEST_LIBS)

@@ -5,37 +5,55 @@
 
 enum { FIRST_CHUNK = 4096, LARGEST_CHUNK = 1 << 20 };
 
+/* Under AddressSanitizer each request gets a chunk of its own, so that an overrun shows. */
+#ifdef __SANITIZE_ADDRESS__
+#define SHARES_CHUNKS false
+#else
+#define SHARES_CHUNKS true
+#endif
+
 struct tn_arena_chunk {
     struct tn_arena_chunk *previous;
     size_t size;
 };
 
 static atomic_int_fast64_t allocations_until_failure = -1;
+static atomic_int_fast64_t live_allocations;
 
 int64_t tn_fail_allocation_after(int64_t count) {
     return atomic_exchange(&allocations_until_failure, count);
 }
 
+int64_t tn_live_allocations(void) {
+    return atomic_load(&live_allocations);
+}
+
+static bool is_told_to_fail(void) {
+    return atomic_load_explicit(&allocations_until_failure, memory_order_relaxed) >= 0 &&
+           atomic_fetch_sub(&allocations_until_failure, 1) == 0;
+}
+
 static bool may_allocate(size_t count, size_t size, size_t *out_bytes) {
-    if (atomic_load_explicit(&allocations_until_failure, memory_order_relaxed) >= 0 &&
-        atomic_fetch_sub(&allocations_until_failure, 1) == 0) {
-        return false;
-    }
-    if (__builtin_mul_overflow(count, size, out_bytes) || *out_bytes > PTRDIFF_MAX) {
-        return false;
-    }
-    *out_bytes += *out_bytes == 0;
-    return true;
+    return !is_told_to_fail() && !__builtin_mul_overflow(count, size, out_bytes) &&
+           *out_bytes <= PTRDIFF_MAX / 2;
+}
+
+static void *count_new(void *pointer) {
+    atomic_fetch_add_explicit(&live_allocations, pointer != NULL, memory_order_relaxed);
+    return pointer;
 }
 
 void *tn_allocate(size_t count, size_t size) {
     size_t bytes = 0;
-    return may_allocate(count, size, &bytes) ? calloc(1, bytes) : NULL;
+    return may_allocate(count, size, &bytes) ? count_new(calloc(1, bytes ? bytes : 1)) : NULL;
 }
 
 void *tn_reallocate(void *pointer, size_t count, size_t size) {
     size_t bytes = 0;
-    return may_allocate(count, size, &bytes) ? realloc(pointer, bytes) : NULL;
+    if (!may_allocate(count, size, &bytes)) {
+        return NULL;
+    }
+    return pointer ? realloc(pointer, bytes ? bytes : 1) : count_new(malloc(bytes ? bytes : 1));
 }
 
 char *tn_duplicate(const char *text) {
@@ -45,14 +63,17 @@ char *tn_duplicate(const char *text) {
 }
 
 void tn_free(void *pointer) {
-    free(pointer);
+    if (pointer) {
+        atomic_fetch_sub_explicit(&live_allocations, 1, memory_order_relaxed);
+        free(pointer);
+    }
 }
 
 static void *allocate_from_new_chunk(tn_arena *arena, size_t bytes) {
     size_t size = arena->chunks ? arena->chunks->size * 2 : FIRST_CHUNK;
     size = size < LARGEST_CHUNK ? size : LARGEST_CHUNK;
     /* A large request gets a chunk of its own, and the current one stays in use. */
-    bool is_large = bytes > size / 4;
+    bool is_large = bytes > size / 4 || !SHARES_CHUNKS;
     struct tn_arena_chunk *chunk = tn_allocate(1, sizeof(*chunk) + (is_large ? bytes : size));
     if (!chunk) {
         arena->failed = true;
@@ -70,7 +91,7 @@ static void *allocate_from_new_chunk(tn_arena *arena, size_t bytes) {
 
 void *tn_arena_allocate(tn_arena *arena, size_t count, size_t size) {
     size_t bytes = 0;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) {
+    if (!may_allocate(count, size, &bytes)) {
         arena->failed = true;
         return NULL;
     }

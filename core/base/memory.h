@@ -12,8 +12,11 @@ void *tn_reallocate(void *pointer, size_t count, size_t size);
 char *tn_duplicate(const char *text);
 void tn_free(void *pointer);
 
-/* Lets `count` more allocations succeed and fails the next; negative turns that off. Returns what
- * was left of the previous count, which is negative once its failure has happened. */
+/* How many blocks have been allocated and not freed. */
+int64_t tn_live_allocations(void);
+/* Lets `count` more allocations, an arena's too, succeed and fails the next; negative turns that
+ * off. Returns what was left of the previous count, which is negative once its failure has
+ * happened. */
 int64_t tn_fail_allocation_after(int64_t count);
 
 /* Memory that is freed all at once. A zeroed arena is empty and ready. */

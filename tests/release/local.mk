@@ -1,0 +1,31 @@
+# What a release must survive.
+check_PROGRAMS += tests/release/survival tests/release/endurance
+TESTS += tests/release/survival tests/release/endurance
+tests_release_survival_LDADD = $(TEST_LIBS)
+tests_release_endurance_LDADD = $(TEST_LIBS)
+
+FULL_CHECKS += check-allocations
+check-allocations: tests/release/survival
+	$(AM_TESTS_ENVIRONMENT) TEST_STRIDE=1 CK_TIMEOUT_MULTIPLIER=4 tests/release/survival
+
+TESTS += tests/release/installation.sh
+EXTRA_DIST += tests/release/installation.sh scripts/check-sanitized
+
+# The test programs without the scripts, which build or preload code of their own.
+check-programs:
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(filter $(check_PROGRAMS),$(TESTS))'
+
+FULL_CHECKS += check-threads check-clang
+check-threads:
+	$(srcdir)/scripts/check-sanitized thread sanitized-thread
+
+# Another compiler, and no GPU SDK.
+check-clang:
+	$(MKDIR_P) with-clang
+	cd with-clang && '$(abs_top_srcdir)/configure' --quiet CC=clang --enable-werror \
+		--without-cuda --without-vulkan
+	$(MAKE) $(AM_MAKEFLAGS) -C with-clang all
+	with-clang/examples/mlp
+
+distclean-local:
+	rm -rf sanitized-thread with-clang kernel-cache
