@@ -72,6 +72,13 @@ def load_model(folder: Path) -> Any:
     return model.eval()  # no dropout
 
 
+def load_tokenizer(folder: Path) -> Any:
+    """Takes tokenizer.json as it is: in transformers 5, AutoTokenizer drops SmolLM's digit step."""
+    if (folder / "tokenizer.json").exists():
+        return transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    return transformers.AutoTokenizer.from_pretrained(folder)
+
+
 def tokenize(tokenizer: Any, text: str, config: Any) -> list[list[int]]:
     """The documents: for GPT-2 the file, and otherwise each paragraph."""
     paragraphs = re.split(r"(?:\r?\n){2,}", text.strip("\r\n"))
@@ -208,7 +215,7 @@ def main() -> int:
     transformers.logging.disable_progress_bar()
     verdict = Verdict()
     model = load_model(arguments.model)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
+    tokenizer = load_tokenizer(arguments.model)
 
     documents = tokenize(tokenizer, arguments.text.read_bytes().decode(), model.config)
     printed = run_example(
