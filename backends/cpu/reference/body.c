@@ -144,7 +144,8 @@ void ref_updater_add(ref_updater *updater, const ref_index *target, const ref_ar
     ref_reducer_load(reducer, updates, source);
     ref_reducer_add(reducer);
     ref_reducer_store(reducer, target);
-    if (updater->totals) {
+    /* StableHLO rounds after each update; only narrower floats keep a wider total. */
+    if (updater->totals && result->dtype != TN_F64) {
         updater->totals[position] = reducer->total;
     }
 }

@@ -7,8 +7,9 @@ typedef union number {
     uint64_t integer;
 } number;
 
+/* Floats add up in f64, term by term, which is what StableHLO's own interpreter gives for f64. */
 typedef struct sum {
-    long double real;
+    double real;
     uint64_t integer;
 } sum;
 
@@ -40,7 +41,9 @@ long double ref_dot(const double *a, const double *b, int64_t count) {
 static void add_products(sum *total, tn_dtype dtype, const number *a, const number *b,
                          int64_t count) {
     if (tn_dtype_is_float(dtype)) {
-        total->real += ref_dot(&a->real, &b->real, count);
+        for (int64_t i = 0; i < count; i++) {
+            total->real += a[i].real * b[i].real;
+        }
         return;
     }
     for (int64_t i = 0; i < count; i++) {
@@ -49,7 +52,7 @@ static void add_products(sum *total, tn_dtype dtype, const number *a, const numb
 }
 
 static ref_element sum_element(const sum *total, tn_dtype dtype) {
-    return tn_dtype_is_float(dtype) ? ref_from_real(dtype, (double)total->real)
+    return tn_dtype_is_float(dtype) ? ref_from_real(dtype, total->real)
                                     : ref_convert(TN_U64, total->integer, dtype);
 }
 

@@ -74,6 +74,29 @@ static void record_dynamic_reshape(hlo_step *step) {
     record_with_static_shape(step, TN_OP_RESHAPE, 2);
 }
 
+/* The bits lie along the last axis, lowest first. */
+void tn_hlo_bitcast_bits(hlo_step *step, tn_dtype from, tn_dtype to) {
+    static const tn_dtype words[] = {[1] = TN_I8, [2] = TN_I16, [4] = TN_I32, [8] = TN_I64};
+    tn_value x = step->operands[0];
+    size_t bytes = tn_dtype_size(from == TN_BOOL ? to : from);
+    int64_t width = 8 * (int64_t)bytes;
+    if (from == to) {
+        step->results[0] = x;
+        return;
+    }
+    tn_value places = tn_iota(step->graph, words[bytes], &width, 1, 0);
+    if (to == TN_BOOL) {
+        tn_value word = tn_unsqueeze(tn_bitcast(x, words[bytes]), -1);
+        tn_value bit = tn_and(tn_shift_right_logical(word, places), tn_ones_like(places));
+        step->results[0] = tn_convert(bit, TN_BOOL);
+    } else if (x->type.rank > 0 && x->type.shape[x->type.rank - 1] == width) {
+        tn_value bits = tn_shift_left(tn_convert(x, words[bytes]), places);
+        step->results[0] = tn_bitcast(tn_sum(bits, TN_AXES(-1), false), to);
+    } else {
+        tn_hlo_refuse(step, "the last extent must be %d", (int)width);
+    }
+}
+
 /* ---- Batch normalisation ---- */
 
 typedef struct batch_norm {

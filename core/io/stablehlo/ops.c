@@ -65,11 +65,17 @@ static void record_with_scalars(hlo_step *step) {
 }
 
 static void record_bitcast(hlo_step *step) {
-    if (tn_hlo_arity(step, 1, 1, 0)) {
-        bool resizes = tn_dtype_size(step->operands[0]->type.dtype) !=
-                       tn_dtype_size(step->op->results.items[0]->dtype);
-        tn_hlo_emit(step, tn_op_find(resizes ? TN_OP_BITCAST_RESIZE : TN_OP_BITCAST));
+    if (!tn_hlo_arity(step, 1, 1, 0)) {
+        return;
     }
+    tn_dtype from = step->operands[0]->type.dtype;
+    tn_dtype to = step->op->results.items[0]->dtype;
+    if (from == TN_BOOL || to == TN_BOOL) {
+        tn_hlo_bitcast_bits(step, from, to);
+        return;
+    }
+    bool resizes = tn_dtype_size(from) != tn_dtype_size(to);
+    tn_hlo_emit(step, tn_op_find(resizes ? TN_OP_BITCAST_RESIZE : TN_OP_BITCAST));
 }
 
 /* A `?` of the result is the extent of the operand's axis that lands there. */

@@ -82,6 +82,9 @@ typedef struct hlo_recording {
 /* StableHLO's ops that the op table lacks because others express them. Ends with a NULL name. */
 extern const hlo_recording tn_hlo_derived_ops[];
 
+/* bitcast_convert from or to i1, which is one bit wide there but a byte in Tenon. */
+void tn_hlo_bitcast_bits(hlo_step *step, tn_dtype from, tn_dtype to);
+
 /* Records the check op or custom call of this name. False if there is no such check. */
 bool tn_hlo_check(hlo_step *step, const char *name, bool is_custom_call);
 
