@@ -29,7 +29,9 @@ static tn_value flattened(const tn_value *values, size_t count) {
 static tn_value transposed_operand(scene *at) {
     tn_value a = data(at, TN_SHAPE(3, 211, 133));
     tn_value b = data(at, TN_SHAPE(3, 133, 211));
-    return tn_add(tn_tanh(a), tn_swap_axes(b, 1, 2));
+    return flattened(
+        TN_VALUES(tn_add(tn_tanh(a), tn_swap_axes(b, 1, 2)),
+                  tn_swap_axes(tn_mul(a, tn_exp(data(at, TN_SHAPE(3, 211, 133)))), 1, 2)));
 }
 
 static tn_value rows_of_several_tiles(scene *at) {

@@ -75,7 +75,7 @@ LOAD(load_f16, f32, uint16_t, f16_decode)
 LOAD(load_bf16, f32, uint16_t, bf16_decode)
 STORE(store_8, u32, uint8_t, SAME)
 STORE(store_16, u32, uint16_t, SAME)
-STORE(store_32, u32, u32, SAME)
+STORE(store_words, u32, u32, SAME)
 STORE(store_64, u64, u64, SAME)
 STORE(store_f16, f32, uint16_t, f16_encode)
 STORE(store_bf16, f32, uint16_t, bf16_encode)
@@ -116,6 +116,18 @@ static void load_32(char *target, ptrdiff_t pitch, const cpu_matrix *source, int
     }
 }
 
+/* Storing to contiguous columns is loading with the sides exchanged. */
+static void store_32(const cpu_matrix *target, const cpu_lanes *source, int64_t rows,
+                     int64_t columns) {
+    if (target->row_stride != 1 || target->column_stride == 1 || source->step == 0 || rows < 8) {
+        store_words(target, source, rows, columns);
+        return;
+    }
+    const ptrdiff_t word = sizeof(u32);
+    const cpu_matrix turned = {source->data, TN_U32, 1, source->pitch / word};
+    load_32(target->data, target->column_stride * word, &turned, columns, rows);
+}
+
 static void store_past_caches(const cpu_matrix *target, const cpu_lanes *source, int64_t rows,
                               int64_t columns) {
     const ptrdiff_t step = source->step;
@@ -134,6 +146,7 @@ static void fence(void) {
 }
 #else
 #define load_32 load_words
+#define store_32 store_words
 #endif
 
 void ISA(cpu_fill_transfers)(cpu_loops *loops) {
