@@ -11,6 +11,7 @@
 
 /* One rounded evaluation may be close by luck, so a result is held to more before it fails. */
 enum { MOST_NOISY_RUNS = 24, MOST_DATA_SETS = 2 };
+#define CLEAR_PASS 0.6
 
 tn_device_options conform_device_options(void) {
     return (tn_device_options){
@@ -175,7 +176,7 @@ static tn_status judge_result(const conform_lab *lab, conform_trial *trial, expe
         }
         evidence.variances = uses_noise ? known->variances[result] : NULL;
         ruling = conform_judge(trial, &evidence);
-        if (ruling.ratio <= 1 || !uses_noise || known->noisy_runs == MOST_NOISY_RUNS) {
+        if (ruling.ratio <= CLEAR_PASS || !uses_noise || known->noisy_runs == MOST_NOISY_RUNS) {
             break;
         }
     }

@@ -112,7 +112,6 @@ static tn_status run_in_flight(conform_executable *executable, tn_tensor **outpu
         }
         status = status ? status : tn_run(executable->program, &input, &outputs[run]);
     }
-    tn_tensor_release(input);
     for (int32_t run = runs - 1; run >= 0 && !status; run--) {
         status = tn_tensor_read(outputs[run], elements, sizeof(int32_t) * COUNT);
         for (int32_t i = 0; i < COUNT && !status; i++) {
@@ -122,6 +121,7 @@ static tn_status run_in_flight(conform_executable *executable, tn_tensor **outpu
                                   elements[i], 10 * run + 1);
         }
     }
+    tn_tensor_release(input);
     return status;
 }
 

@@ -161,7 +161,8 @@ static conform_ruling judge_sum(conform_trial *trial, const conform_evidence *ev
         /* The result's own rounding happens once, however many terms there are. */
         double last = conform_ulp(dtype, fabs(expected) + (isfinite(error) ? error : 0)) / 2;
         last += trial->allows_tf32 && dtype == TN_F32 ? magnitude * 0x1p-9 : 0;
-        weigh(&ruling, i, error, last + ROUNDINGS_PER_TERM * terms * rounding);
+        weigh(&ruling, i, fmax(error - last, 0), ROUNDINGS_PER_TERM * terms * rounding);
+        ruling.bound += ruling.index == i ? last : 0;
         double got = real_at(evidence->got, i);
         if (isfinite(got)) {
             double roundings = fmax(error - last, 0) / rounding;

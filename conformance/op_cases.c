@@ -1,11 +1,12 @@
 /* Cases from the op table: every op that can sample itself, in every role and type. */
 #include "conformance/trial.h"
+#include "core/ops/rules.h"
 #include "core/ops/table.h"
 
 #include <tenon/autodiff.h>
 
-/* The most elements that the values of one op's trial may add up to. */
-enum { MOST_ELEMENTS = 400000 };
+/* The most that one op's trial may have, so that the reference is quick. */
+enum { MOST_ELEMENTS = 200000, MOST_FLOPS = 2000000 };
 
 static const conform_variant strided = {.name = "strided",
                                         .layouts =
@@ -42,6 +43,14 @@ static bool suits_variant(const conform_trial *trial, const tn_node *node) {
     if (total > MOST_ELEMENTS || has_empty != variant->is_empty ||
         (variant->layouts && !has_view)) {
         return false;
+    }
+    if (node->def->flops && node->def->flops(node) > MOST_FLOPS) {
+        return false;
+    }
+    if (variant == &large && node->def->flags & TN_OP_ELEMENTWISE) {
+        /* Rows of whole vectors and a tail. */
+        int64_t width = node->results->type.rank ? tn_value_extent(node->results, -1) : 0;
+        return width > 64 && width % 2 == 1;
     }
     if (variant == &special && node->def->flags & TN_OP_ELEMENTWISE) {
         int64_t specials = conform_special_count(trial->sampler.dtype);
@@ -145,6 +154,44 @@ static void build_jvp(conform_trial *trial) {
     }
 }
 
+static tn_value special_operand(conform_trial *trial) {
+    int64_t count = conform_up_to(trial, 1100);
+    return tn_sample_operand(&trial->sampler, (tn_type){trial->sampler.dtype, 1, &count});
+}
+
+/* A drawn case would seldom pair the one type, or direction, with the value that shows a fault. */
+static void build_conversion(conform_trial *trial) {
+    conform_output(trial, tn_convert(special_operand(trial), (tn_dtype)trial->origin->parameter));
+}
+
+static void build_comparisons(conform_trial *trial) {
+    tn_value a = special_operand(trial);
+    tn_value b = tn_sample_operand(&trial->sampler, a->type);
+    for (tn_direction direction = TN_EQ; direction <= TN_GE; direction++) {
+        conform_output(trial, tn_compare(a, direction, b));
+    }
+}
+
+static void add_exhaustive_cases(conform_catalog *catalog, tn_dtype dtype) {
+    conform_case entry = {.op = "compare",
+                          .def = tn_op_find(TN_OP_COMPARE),
+                          .dtype = dtype,
+                          .variant = &special,
+                          .is_quick = true,
+                          .build = build_comparisons};
+    conform_catalog_add(catalog, entry, "op/compare/%s/directions/0", tn_dtype_name(dtype));
+    entry.op = "convert";
+    entry.def = tn_op_find(TN_OP_CONVERT);
+    entry.build = build_conversion;
+    for (tn_dtype to = TN_BOOL; to <= TN_F64; to++) {
+        entry.parameter = to;
+        if (to != dtype) {
+            conform_catalog_add(catalog, entry, "op/convert/%s/to_%s/0", tn_dtype_name(dtype),
+                                tn_dtype_name(to));
+        }
+    }
+}
+
 /* Which cases there are of one role and variant, and which of them are quick. */
 typedef struct plan {
     const char *role;
@@ -225,5 +272,8 @@ void conform_add_op_cases(conform_catalog *catalog) {
                 add_cases(catalog, &plans[j], def);
             }
         }
+    }
+    for (tn_dtype dtype = TN_BOOL; dtype <= TN_F64; dtype++) {
+        add_exhaustive_cases(catalog, dtype);
     }
 }

@@ -90,6 +90,8 @@ static tn_status save_program(reproducer *work) {
         conform_output(trial, graph->assignments.items[i].value);
     }
     trial->steps = 1;
+    TN_TRY(tn_stablehlo_save(graph, trial->outputs.items, trial->outputs.count, NULL,
+                             path_in(work, "program.mlir")));
     if (trial->origin->is_huge) {
         return NULL;
     }

@@ -37,7 +37,7 @@ static int64_t draw_extent(conform_trial *trial) {
     if (variant->is_empty && next_bits(trial) % 3 == 0) {
         return 0;
     }
-    if (next_bits(trial) % (variant->room > 1000 ? 4 : 2) == 0) {
+    if (trial->small_extents-- > 0 || next_bits(trial) % (variant->room > 1000 ? 4 : 2) == 0) {
         return 1 + (int64_t)(next_bits(trial) % (trial->room > 4 ? 5 : 3));
     }
     size_t count = 3;
@@ -259,6 +259,7 @@ static void draw(conform_trial *trial, uint64_t attempt) {
                                   .given = sample_given};
     trial->stream = conform_mix(trial->seed, attempt);
     trial->room = trial->origin->variant->room;
+    trial->small_extents = (int64_t)(next_bits(trial) % 5) - 1;
     trial->data_sets = 2;
     trial->steps = 1;
     settle(trial, 0, UINT32_MAX, false);

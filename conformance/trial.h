@@ -66,6 +66,7 @@ struct conform_trial {
     conform_replay replay;
     TN_VECTOR(conform_choice) choices;
     int64_t room;
+    int64_t small_extents; /* still to draw, which leaves the room to a later axis */
 
     TN_VECTOR(conform_input) inputs;
     tn_value_vector outputs;

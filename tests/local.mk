@@ -62,6 +62,7 @@ tests_examples_CPPFLAGS = $(LANGUAGE_MODEL_CPPFLAGS)
 tests_examples_LDADD = examples/libcommon.la $(TEST_LIBS)
 endif
 include tests/nn.mk
+include tests/faulty/local.mk
 include tests/autodiff.mk
 
 check_PROGRAMS += tests/kernel_cache
