@@ -366,6 +366,28 @@ static void write_shuffle(kernel_emitter *emitter, int32_t number, int32_t dista
     write_combination(emitter, number, tn_phrase_of("other%d", distance).text);
 }
 
+/* `value` is the total of run number `run`. */
+static void write_combined_runs(kernel_emitter *emitter, int32_t number, int32_t runs,
+                                const char *value) {
+    const tn_nest_node *node = &emitter->nest->nodes[number];
+    tn_phrase total = value_of(emitter, number);
+    if (!emitter->schedule->columns && runs > 4 &&
+        runs <= (int32_t)emitter->dialect->subgroup_size) {
+        LINE("uint run = lane %% %du;", runs);
+        LINE("%s = %s;", total.text, value);
+        for (int32_t distance = 1; distance < runs; distance *= 2) {
+            write_shuffle(emitter, number, distance);
+        }
+        return;
+    }
+    uint64_t identity = tn_combiner_identity((tn_combiner)node->immediate, node->dtype);
+    LINE("%s = %s;", total.text, tn_literal(node->dtype, identity).text);
+    LINE("for (uint run = 0u; run < %du; run++) {", runs);
+    LINE("%s other = %s;", tn_held_type(node->dtype), value);
+    write_combination(emitter, number, "other");
+    LINE("}");
+}
+
 /* Each run of `covered` lanes has one total; all lanes combine those in the same order. */
 static void write_exchange(kernel_emitter *emitter, int32_t number, int32_t covered) {
     const tn_schedule *schedule = emitter->schedule;
@@ -377,8 +399,7 @@ static void write_exchange(kernel_emitter *emitter, int32_t number, int32_t cove
     emitter->shared_words =
         total_words > emitter->shared_words ? total_words : emitter->shared_words;
     tn_phrase place = tn_phrase_of("(e * %du + run) * %du + member", runs, schedule->members);
-    tn_phrase total = value_of(emitter, number);
-    tn_phrase bits = tn_to_bits(node->dtype, total.text);
+    tn_phrase bits = tn_to_bits(node->dtype, value_of(emitter, number).text);
 
     LINE("if (lane %% %du == 0u) {", covered);
     LINE("uint run = lane / %du;", covered);
@@ -394,13 +415,7 @@ static void write_exchange(kernel_emitter *emitter, int32_t number, int32_t cove
                                     place.text, words)
                      : tn_phrase_of("exchange[%s]", place.text);
     open_elements(emitter, emitter->kept_width);
-    LINE("%s = %s;", total.text,
-         tn_literal(node->dtype, tn_combiner_identity((tn_combiner)node->immediate, node->dtype))
-             .text);
-    LINE("for (uint run = 0u; run < %du; run++) {", runs);
-    LINE("%s other = %s;", tn_held_type(node->dtype), tn_from_bits(node->dtype, bits.text).text);
-    write_combination(emitter, number, "other");
-    LINE("}");
+    write_combined_runs(emitter, number, runs, tn_from_bits(node->dtype, bits.text).text);
     LINE("}");
     LINE("BARRIER();");
 }

@@ -71,6 +71,8 @@ tn_code tn_cuda_describe(int32_t index, tn_device_info *out_info) {
     write_uuid(&uuid, out_info->uuid);
     out_info->rank = 100;
     out_info->dtypes = TN_ALL_DTYPES;
+    /* Only atomic additions and the weights in attention do. */
+    out_info->flags = TN_DEVICE_FLUSHES_SUBNORMALS;
     out_info->alignment = TN_CUDA_ALIGNMENT;
     out_info->memory_bytes = memory;
     return TN_OK;

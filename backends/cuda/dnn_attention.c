@@ -219,9 +219,7 @@ static char *key_of(const tn_call *call, const tn_attention_parts *parts, size_t
 
 bool tn_dnn_add_attention(tn_cuda_work *work, const tn_call *call) {
     tn_attention_parts parts = tn_attention_parts_of(call);
-    size_t version = suits_library(work->device, call, &parts) && !getenv("TENON_X_OWN")
-                         ? tn_dnn_start(work->device)
-                         : 0;
+    size_t version = suits_library(work->device, call, &parts) ? tn_dnn_start(work->device) : 0;
     char *key = version >= OLDEST_VERSION ? key_of(call, &parts, version) : NULL;
     bool added = key && tn_dnn_add(work, call, key,
                                    call->role == TN_ROLE_VJP ? build_backward : build_forward);

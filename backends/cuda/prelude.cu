@@ -48,8 +48,42 @@ struct __align__(16) uvec4 {
 DEFINE_ACCESS(8, uint, unsigned char)
 DEFINE_ACCESS(16, uint, unsigned short)
 DEFINE_ACCESS(32, uint, uint)
+
+#ifdef __CUDA_ARCH__
+/* Left to itself, the compiler takes some wide accesses apart. */
+FUNCTION uvec2 load_64(u64 address) {
+    uvec2 v;
+    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v.x), "=r"(v.y) : "l"(address));
+    return v;
+}
+
+FUNCTION uvec4 load_128(u64 address) {
+    uvec4 v;
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(address));
+    return v;
+}
+
+FUNCTION void store_64(u64 address, uvec2 v) {
+    asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(v.x), "r"(v.y) : "memory");
+}
+
+FUNCTION void store_128(u64 address, uvec4 v) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(v.x), "r"(v.y),
+                 "r"(v.z), "r"(v.w)
+                 : "memory");
+}
+
+FUNCTION float rough_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+#else
 DEFINE_ACCESS(64, uvec2, uvec2)
 DEFINE_ACCESS(128, uvec4, uvec4)
+#define rough_reciprocal(x) (1 / (x))
+#endif
 
 #define shuffle_xor(x, distance) __shfl_xor_sync(0xffffffffu, x, distance)
 #define f32_bits __float_as_uint
@@ -160,10 +194,14 @@ FUNCTION float minimum_f32(float a, float b) {
 #define sinh_f64 sinh
 #define erf_inv_f64 erfinv
 
-/* The exponential never overflows here, so the far left keeps its subnormals. */
+/* The exponential never overflows here, so the far left keeps its subnormals. The divisor lies
+ * between 1 and 2, where one correction does the work of a full division. */
 FUNCTION float logistic_f32(float x) {
     float small = expf(-fabsf(x));
-    return (x < 0 ? small : 1) / (1 + small);
+    float top = x < 0 ? small : 1;
+    float inverse = rough_reciprocal(1 + small);
+    float quotient = top * inverse;
+    return fmaf(fmaf(-quotient, 1 + small, top), inverse, quotient);
 }
 
 FUNCTION double logistic_f64(double x) {

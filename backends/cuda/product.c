@@ -2,8 +2,6 @@
  * plugin's own tiled kernel for the rest. */
 #include "backends/cuda/blas.h"
 
-#include <stdlib.h>
-
 /* Up to this many multiplications, the time is that of one round trip to memory. */
 #define TINY_PRODUCT (1 << 20)
 /* Up to this many, the tiled kernel is quicker than a copy and the library. */
@@ -114,7 +112,7 @@ static void plan_product(tn_cuda_work *work, const tn_call *call) {
     work->may_alias[0] = call->operand_count > 2 ? 1 << 2 : 0;
     double count = multiplications(call);
     if (count > 0 && count <= TINY_PRODUCT && call->operands[0]->dtype == TN_F32 &&
-        !(call->flags & TN_CALL_EXTENTS_VARY) && !getenv("TENON_X_BLAS")) {
+        !(call->flags & TN_CALL_EXTENTS_VARY)) {
         add_fused(work, call);
     } else if (!tn_blas_add_product(work, call)) {
         add_tiled(work, call);

@@ -142,7 +142,7 @@ static tn_code begin(tn_backend_device *device) {
     if (!recorder) {
         return tn_cuda_out_of_memory();
     }
-    recorder->serial = getenv("TENON_X_SERIAL") != NULL;
+    recorder->serial = false;
     recorder->count = 0;
     tn_cuda_enter(device);
     CUresult result =

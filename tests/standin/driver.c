@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -159,7 +160,7 @@ struct CUgraphNode_st {
     _Alignas(16) char data[];
 };
 
-static struct {
+static _Thread_local struct {
     bool active;
     CUgraphNode newest;
     size_t dependency_count;
@@ -299,8 +300,11 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 }
 
 static void run_launch(const void *data) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     const kernel_launch *launch = data;
+    pthread_mutex_lock(&lock);
     standin_run_kernel(launch->kernel, launch->groups, launch->threads, launch->words);
+    pthread_mutex_unlock(&lock);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **kernelParams,
