@@ -39,6 +39,9 @@ all-local:
 	$(AM_V_at)test -L .libs/tenon-backends || $(LN_S) . .libs/tenon-backends
 CLEANFILES += tenon-backends
 
+.PHONY: test-programs
+test-programs: $(check_LTLIBRARIES) $(check_PROGRAMS)
+
 # The long checks. Each is a target that its folder lists in FULL_CHECKS.
 .PHONY: check-full check-programs $(FULL_CHECKS)
 check-full: check

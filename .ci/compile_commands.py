@@ -1,0 +1,28 @@
+#!/usr/bin/env python3
+"""Print compile_commands.json for a configured build folder, from a dry run of make."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+DRY_RUN = ["make", "--dry-run", "--always-make", "--old-file=Makefile", "V=1"]
+# Automake writes the source last, or just before "&&"; sometimes after a test for where it lies.
+COMPILE = re.compile(r" (-DPACKAGE_NAME=.*) -MT .* -c -o \S+ (?:`.*`)?(?:\.\./)?(\S+\.c)\b")
+
+
+def main() -> None:
+    build = Path(sys.argv[1]).resolve()
+    script = subprocess.check_output([*DRY_RUN, "all-am", "test-programs"], cwd=build, text=True)
+    commands = {}
+    for flags, source in COMPILE.findall(script):
+        path = str(build.parent / source)
+        arguments = ["cc", *shlex.split(flags), "-c", path]
+        commands[path] = {"directory": str(build), "file": path, "arguments": arguments}
+    json.dump(list(commands.values()), sys.stdout, indent=1)
+
+
+if __name__ == "__main__":
+    main()
