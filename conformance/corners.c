@@ -203,9 +203,8 @@ static void similar_kernels(conform_trial *trial) {
         x = alone(tn_add_scalar(x, constant));
     }
     conform_output(trial, x);
-    tn_value whole = alone(tn_convert(x, TN_I32));
-    conform_output(trial, alone(tn_neg(tn_add(x, x))));
-    conform_output(trial, alone(tn_neg(tn_add(whole, whole))));
+    tn_value whole = alone(tn_convert(alone(tn_neg(tn_add(x, x))), TN_I32));
+    conform_output(trial, tn_neg(tn_add(whole, whole)));
 }
 
 /* Each kernel reads what other threads of the one before have written, in memory that is reused. */

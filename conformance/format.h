@@ -11,6 +11,14 @@ static inline int conform_fraction_bits(tn_dtype dtype) {
     return bits[dtype];
 }
 
+/* For the exponent of a normal double. Judging is mostly this, and ldexp is many times slower. */
+static inline double conform_power_of_two(int exponent) {
+    uint64_t bits = (uint64_t)(exponent + 1023) << 52;
+    double power;
+    memcpy(&power, &bits, sizeof(power));
+    return power;
+}
+
 /* Of the largest finite number. */
 static inline int conform_top_exponent(tn_dtype dtype) {
     static const int tops[] = {[TN_F16] = 15, [TN_BF16] = 127, [TN_F32] = 127, [TN_F64] = 1023};
@@ -18,22 +26,23 @@ static inline int conform_top_exponent(tn_dtype dtype) {
 }
 
 static inline double conform_least_normal(tn_dtype dtype) {
-    return ldexp(1, 1 - conform_top_exponent(dtype));
+    return conform_power_of_two(1 - conform_top_exponent(dtype));
 }
 
 static inline double conform_largest(tn_dtype dtype) {
-    return ldexp(2 - ldexp(1, -conform_fraction_bits(dtype)), conform_top_exponent(dtype));
+    return (2 - conform_power_of_two(-conform_fraction_bits(dtype))) *
+           conform_power_of_two(conform_top_exponent(dtype));
 }
 
 /* The most that one rounding changes a normal number, relative to it. */
 static inline double conform_roundoff(tn_dtype dtype) {
-    return ldexp(1, -1 - conform_fraction_bits(dtype));
+    return conform_power_of_two(-1 - conform_fraction_bits(dtype));
 }
 
 /* The distance between the type's numbers around `value`. */
 static inline double conform_ulp(tn_dtype dtype, double value) {
     double size = fmin(fmax(fabs(value), conform_least_normal(dtype)), conform_largest(dtype));
-    return ldexp(1, ilogb(size) - conform_fraction_bits(dtype));
+    return conform_power_of_two(ilogb(size)) * conform_power_of_two(-conform_fraction_bits(dtype));
 }
 
 /* Whether a device may flush this type's subnormals, if it says so. */

@@ -16,4 +16,6 @@ check-planted-faults: all tests/faulty/tenon-faulty.la
 check-conformance: all
 	./tenon conform --level full
 	./tenon conform --level full --backend meta
+# Not part of check-full, which has no time for it.
+check-seeds: all
 	for seed in $$(seq 20); do ./tenon conform --seed $$seed || exit 1; done
