@@ -7,3 +7,4 @@ include bench/local.mk
 tenon_SOURCES += cli/conform.c
 include conformance/local.mk
 tenon_SOURCES += cli/run.c cli/run.h cli/run_files.c cli/run_print.c
+tenon_SOURCES += cli/new_backend.c

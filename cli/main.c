@@ -4,7 +4,7 @@
 #include <errno.h>
 
 static const cli_command *const commands[] = {
-    &cli_backends, &cli_bench, &cli_conform, &cli_run, NULL,
+    &cli_backends, &cli_bench, &cli_conform, &cli_new_backend, &cli_run, NULL,
 };
 
 static void print_help(FILE *stream) {

@@ -64,6 +64,7 @@ endif
 include tests/nn.mk
 include tests/faulty/local.mk
 include tests/autodiff.mk
+include tests/io.mk
 
 check_PROGRAMS += tests/kernel_cache
 TESTS += tests/kernel_cache

@@ -167,7 +167,7 @@ static const char *join_path(tn_arena *arena, const char *folder, const char *na
     return path;
 }
 
-static bool is_plugin_name(const char *name, size_t length) {
+bool tn_is_plugin_name(const char *name, size_t length) {
     static const char allowed[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
     return length > 0 && length <= 64 && strspn(name, allowed) == length;
@@ -193,7 +193,7 @@ static tn_status try_folders(const char *name, const folder_list *folders, tn_ar
 }
 
 tn_status tn_plugin_find(const char *name, const char *extra_path, tn_backend *out_backend) {
-    if (!is_plugin_name(name, strlen(name))) {
+    if (!tn_is_plugin_name(name, strlen(name))) {
         return tn_status_new(TN_UNAVAILABLE,
                              "\"%s\" is not a backend's name, which has letters, digits, _ and -; "
                              "to add a folder, set TENON_BACKEND_PATH",
@@ -227,7 +227,7 @@ static void scan_folder(const char *folder, tn_arena *arena, tn_plugin_files *fi
         }
         const char *start = entry->d_name + strlen(PREFIX);
         size_t length = (size_t)(suffix - start);
-        char *name = is_plugin_name(start, length) ? TN_NEW(arena, char, length + 1) : NULL;
+        char *name = tn_is_plugin_name(start, length) ? TN_NEW(arena, char, length + 1) : NULL;
         if (name) {
             memcpy(name, start, length);
             (void)TN_PUSH(arena, files, (tn_plugin_file){name, join_path(arena, folder, name)});

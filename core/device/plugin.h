@@ -31,4 +31,7 @@ tn_status tn_plugin_scan(const char *extra_path, tn_arena *arena, tn_plugin_file
 tn_status tn_plugin_count_devices(const tn_backend *backend, int32_t *out_count);
 tn_status tn_plugin_describe(const tn_backend *backend, int32_t index, tn_device_info *out_info);
 
+/* Whether the first `length` bytes, and no more, are fit to be a backend's name. */
+bool tn_is_plugin_name(const char *name, size_t length);
+
 #endif

@@ -18,6 +18,11 @@ static void rewrite_copy(const tn_node *node, tn_value *out_results) {
     out_results[0] = node->operands[0];
 }
 
+/* CHLO squares floats only. */
+static void rewrite_square(const tn_node *node, tn_value *out_results) {
+    out_results[0] = tn_mul(node->operands[0], node->operands[0]);
+}
+
 static void rewrite_reduce_axis(const tn_node *node, tn_value *out_results) {
     out_results[0] = tn_reduce_named(node->operands[0], (tn_combiner)tn_node_int(node, "combiner"),
                                      tn_dims_range(1, 2));
@@ -138,6 +143,8 @@ static tn_decomposition own_rewriting(const tn_node *node) {
         return rewrite_row_scatter;
     case TN_OP_REPEAT:
         return rewrite_repeat;
+    case TN_OP_SQUARE:
+        return tn_dtype_is_float(node->results[0].type.dtype) ? NULL : rewrite_square;
     case TN_OP_REDUCE:
         return node->operand_count == 1 ? rewrite_reduce : NULL;
     case TN_OP_DOT_GENERAL:
