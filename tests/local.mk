@@ -79,6 +79,11 @@ tests_vulkan_kernels_LDADD = backends/vulkan/libstages.la $(VULKAN_LIBS) $(CHECK
 check_LTLIBRARIES += tests/vulkan_loader.la
 tests_vulkan_loader_la_CPPFLAGS = $(AM_CPPFLAGS) $(VULKAN_CFLAGS)
 tests_vulkan_loader_la_LDFLAGS = $(BACKEND_LDFLAGS) -rpath $(libdir)
+
+# Builds the plugin and checks its kernels without the rest of Tenon, to try another SDK.
+check-vulkan-kernels: $(EMBEDDED_OUTPUTS)
+	$(MAKE) $(AM_MAKEFLAGS) tenon-vulkan.la tests/vulkan_kernels$(EXEEXT)
+	tests/vulkan_kernels$(EXEEXT)
 endif
 
 if WITH_CUDA

@@ -1,6 +1,11 @@
 /* The portable prelude, in the common subset of CUDA C and GLSL. Signed integers travel as unsigned
  * ones. A dialect replaces a function that is under #ifndef by defining a macro of its name. */
 
+/* A 0 that a dialect can keep its compiler from seeing. */
+#ifndef HIDDEN_ZERO
+#define HIDDEN_ZERO 0u
+#endif
+
 FUNCTION u64 join_words(uint low, uint high) {
     return u64(low) | u64(high) << 32;
 }

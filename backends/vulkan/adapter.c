@@ -134,6 +134,7 @@ static void read_limits(const property_chain *properties, tn_vk_traits *traits) 
         traits->largest_workgroup /= 2;
     }
     traits->workgroup_limit = least(limits->maxComputeWorkGroupCount[0], INT32_MAX);
+    traits->is_software = properties->base.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     traits->shared_bytes = limits->maxComputeSharedMemorySize;
     traits->push_words = least(limits->maxPushConstantsSize / 8, MOST_PUSH_WORDS);
     const VkPhysicalDeviceShaderCorePropertiesAMD *amd = &properties->amd;

@@ -528,7 +528,7 @@ real lgamma_real(real x) {
     if (!is_finite_real(x) || x <= real(0) && floor(x) == x) {
         return is_undefined_real(x) ? x : infinity_real();
     }
-    if (size < real(1e-20) || size > real(1e20)) {
+    if (size < two_to_real(-MANTISSA_real - 2) || size > real(1e20)) {
         real logarithm = log_real(size);
         return size < real(1) ? -logarithm : size * (logarithm - real(1));
     }

@@ -14,6 +14,7 @@ backends_vulkan_libstages_la_SOURCES = \
 	backends/vulkan/product.c \
 	backends/vulkan/rows.c \
 	backends/vulkan/shader.c backends/vulkan/shader.h \
+	backends/vulkan/spirv.c backends/vulkan/spirv.h \
 	backends/vulkan/stages.c backends/vulkan/stages.h \
 	backends/vulkan/traits.h
 backends_vulkan_libstages_la_CPPFLAGS = $(AM_CPPFLAGS) $(VULKAN_CFLAGS)

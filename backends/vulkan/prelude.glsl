@@ -23,6 +23,8 @@
 #define GROUP_COUNT gl_NumWorkGroups.x
 #define BARRIER() barrier()
 #define shuffle_xor subgroupShuffleXor
+/* Drivers turn x + 0 into x, and skip a conversion to f16 and back, whatever a shader asks for. */
+#define HIDDEN_ZERO gl_WorkGroupID.y
 
 layout(local_size_x = WORKGROUP_SIZE) in;
 
@@ -92,7 +94,7 @@ POINTER(2) Bits16 { uint16_t value; };
 
 #if EXACT_f16
 #define f16_to_f32(bits) unpackHalf2x16(bits).x
-#define f32_to_f16(x) packHalf2x16(vec2(x, 0.0))
+#define f32_to_f16(x) (packHalf2x16(vec2(x, 0.0)) | HIDDEN_ZERO)
 #else
 float f16_to_f32(uint bits) {
     uint size = bits & 0x7fffu;

@@ -59,7 +59,7 @@ static const tiling plain_tilings[] = {
 };
 static const tiling cooperative_tilings[] = {
     {.rows = 128, .columns = 256, .depth = 32, .subgroups = 8, .stages = 1},
-    {.rows = 128, .columns = 128, .depth = 32, .subgroups = 4, .stages = 2},
+    {.rows = 128, .columns = 128, .depth = 64, .subgroups = 8, .stages = 1},
     {.rows = 64, .columns = 64, .depth = 32, .subgroups = 4, .stages = 1},
 };
 
@@ -261,6 +261,7 @@ static void add_multiplying_stage(tn_vk_builder *builder, const product *work, c
     const tn_vk_matrix_shape *shape = matrix_shape(&builder->language->traits, work->left.dtype);
     if (!shape || !tile->subgroups) {
         tn_vk_define(builder, "QUADS", tile->quads);
+        tn_vk_define(builder, "IS_SOFTWARE", builder->language->traits.is_software);
         add_stage(builder, work, work->left.shape[2], tile, tiled_text);
         return;
     }

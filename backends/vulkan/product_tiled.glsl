@@ -66,10 +66,23 @@ void share_slabs(Operand left, Operand right) {
     }
 }
 
+#if TYPE >= F16
+#define multiply_add fma
+#else
+#define multiply_add(a, b, c) (a * b + c)
+#endif
+
+/* A software device gains nothing from the longer code, and takes seconds to compile it. */
+#if IS_SOFTWARE
+#define UNROLL_DEPTH [[dont_unroll]]
+#else
+#define UNROLL_DEPTH UNROLL
+#endif
+
 quad sums[4 * QUADS][QUADS];
 
 void multiply_slabs(uvec2 thread) {
-    UNROLL for (uint k = 0u; k < TILE_DEPTH; k++) {
+    UNROLL_DEPTH for (uint k = 0u; k < TILE_DEPTH; k++) {
         quad across[QUADS];
         UNROLL for (uint j = 0u; j < QUADS; j++) {
             across[j] = slabs[RIGHT_START + k * RIGHT_PITCH + j * THREAD_COLUMNS + thread.x];
@@ -77,10 +90,9 @@ void multiply_slabs(uvec2 thread) {
         UNROLL for (uint i = 0u; i < QUADS; i++) {
             quad down = slabs[k * LEFT_PITCH + i * THREAD_ROWS + thread.y];
             UNROLL for (uint j = 0u; j < QUADS; j++) {
-                sums[4u * i][j] += down.x * across[j];
-                sums[4u * i + 1u][j] += down.y * across[j];
-                sums[4u * i + 2u][j] += down.z * across[j];
-                sums[4u * i + 3u][j] += down.w * across[j];
+                UNROLL for (uint e = 0u; e < 4u; e++) {
+                    sums[4u * i + e][j] = multiply_add(quad(down[e]), across[j], sums[4u * i + e][j]);
+                }
             }
         }
     }

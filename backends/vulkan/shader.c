@@ -1,6 +1,7 @@
 #include "backends/vulkan/shader.h"
 
 #include "backends/common/writer.h"
+#include "backends/vulkan/spirv.h"
 
 #include <ctype.h>
 #include <glslang/Include/glslang_c_interface.h>
@@ -185,57 +186,6 @@ char *tn_vk_shader_link(const char *source) {
     return tn_writer_finish(&writer);
 }
 
-/* ---- Execution modes, which GLSL can name for only one width ---- */
-
-enum {
-    SPIRV_HEADER_WORDS = 5,
-    OP_ENTRY_POINT = 15,
-    OP_EXECUTION_MODE = 16,
-    OP_CAPABILITY = 17,
-    CAPABILITY_FLOAT64 = 10,
-    WORDS_PER_MODE = 6,
-};
-
-static const struct {
-    uint32_t flag;
-    uint32_t capability;
-    uint32_t mode;
-    uint32_t width;
-} modes[] = {
-    {TN_VK_SPECIALS_F32, 4466, 4461, 32},   {TN_VK_SPECIALS_F64, 4466, 4461, 64},
-    {TN_VK_NEAREST_F32, 4467, 4462, 32},    {TN_VK_NEAREST_F64, 4467, 4462, 64},
-    {TN_VK_SUBNORMALS_F64, 4464, 4459, 64},
-};
-
-enum { MODE_COUNT = sizeof(modes) / sizeof(modes[0]) };
-
-static void insert_words(tn_vk_spirv *spirv, size_t place, const uint32_t *words, size_t count) {
-    memmove(spirv->words + place + count, spirv->words + place,
-            (spirv->count - place) * sizeof(uint32_t));
-    memcpy(spirv->words + place, words, count * sizeof(uint32_t));
-    spirv->count += count;
-}
-
-static void add_modes(tn_vk_spirv *spirv, uint32_t wanted) {
-    bool has_f64 = false;
-    size_t entry = SPIRV_HEADER_WORDS;
-    for (; (spirv->words[entry] & 0xffff) != OP_ENTRY_POINT; entry += spirv->words[entry] >> 16) {
-        has_f64 |= (spirv->words[entry] & 0xffff) == OP_CAPABILITY &&
-                   spirv->words[entry + 1] == CAPABILITY_FLOAT64;
-    }
-    for (size_t i = 0; i < MODE_COUNT; i++) {
-        if (!(wanted & modes[i].flag) || (modes[i].width == 64 && !has_f64)) {
-            continue;
-        }
-        const uint32_t mode[] = {4 << 16 | OP_EXECUTION_MODE, spirv->words[entry + 2],
-                                 modes[i].mode, modes[i].width};
-        const uint32_t capability[] = {2 << 16 | OP_CAPABILITY, modes[i].capability};
-        insert_words(spirv, entry + (spirv->words[entry] >> 16), mode, 4);
-        insert_words(spirv, SPIRV_HEADER_WORDS, capability, 2);
-        entry += 2;
-    }
-}
-
 /* ---- Compiling ---- */
 
 static void start_glslang(void) {
@@ -248,7 +198,8 @@ static tn_code refuse(tn_vk_spirv *spirv, tn_code code, const char *reason) {
 }
 
 static tn_code translate(glslang_shader_t *shader, glslang_program_t *program,
-                         const glslang_input_t *input, tn_vk_spirv *out_spirv) {
+                         const glslang_input_t *input, uint32_t float_modes,
+                         tn_vk_spirv *out_spirv) {
     if (!glslang_shader_preprocess(shader, input) || !glslang_shader_parse(shader, input)) {
         return refuse(out_spirv, TN_INTERNAL, glslang_shader_get_info_log(shader));
     }
@@ -258,12 +209,12 @@ static tn_code translate(glslang_shader_t *shader, glslang_program_t *program,
     }
     glslang_spv_options_t options = {.disable_optimizer = true};
     glslang_program_SPIRV_generate_with_options(program, GLSLANG_STAGE_COMPUTE, &options);
-    out_spirv->count = glslang_program_SPIRV_get_size(program);
-    out_spirv->words = calloc(out_spirv->count + MODE_COUNT * WORDS_PER_MODE, sizeof(uint32_t));
+    out_spirv->words = tn_vk_spirv_with_modes(glslang_program_SPIRV_get_ptr(program),
+                                              glslang_program_SPIRV_get_size(program), float_modes,
+                                              &out_spirv->count);
     if (!out_spirv->words) {
         return refuse(out_spirv, TN_OUT_OF_MEMORY, "the host is out of memory");
     }
-    glslang_program_SPIRV_get(program, out_spirv->words);
     return TN_OK;
 }
 
@@ -287,12 +238,9 @@ tn_code tn_vk_shader_compile(const char *source, uint32_t float_modes, tn_vk_spi
     glslang_shader_t *shader = glslang_shader_create(&input);
     glslang_program_t *program = glslang_program_create();
     tn_code code = shader && program
-                       ? translate(shader, program, &input, out_spirv)
+                       ? translate(shader, program, &input, float_modes, out_spirv)
                        : refuse(out_spirv, TN_OUT_OF_MEMORY, "the host is out of memory");
     glslang_program_delete(program);
     glslang_shader_delete(shader);
-    if (code == TN_OK) {
-        add_modes(out_spirv, float_modes);
-    }
     return code;
 }

@@ -54,6 +54,7 @@ typedef struct tn_vk_traits {
     uint32_t compute_units;
     uint32_t shared_bytes;
     uint32_t push_words; /* 64-bit words of push constants */
+    bool is_software;
     tn_vk_matrix_shape f16_matrix;
     tn_vk_matrix_shape bf16_matrix;
 } tn_vk_traits;

@@ -17,6 +17,9 @@ typedef enum tn_variable_id {
     TN_ENV_FUSION,
     TN_ENV_REPLAY,
     TN_ENV_CPU_ISA,
+    TN_ENV_VULKAN_DISABLE,
+    TN_ENV_VULKAN_VALIDATE,
+    TN_ENV_VULKAN_LOADER,
     TN_ENV_COUNT,
 } tn_variable_id;
 
