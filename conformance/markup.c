@@ -166,7 +166,8 @@ static void put_grid(tn_text *text, const json_t *report) {
         "<h2>Ops by type</h2>\n<p><span class=\"native\">N</span> the plugin or the core takes "
         "the op whole; <span class=\"decomposed\">D</span> it runs decomposed; "
         "<span class=\"unsupported\">none</span> unsupported. The number is the worst error as a "
-        "share of its bound, derivatives included; = is exact.</p>\n<table>\n<thead><tr><th>");
+        "share of its bound, derivatives included; = is none beyond "
+        "rounding.</p>\n<table>\n<thead><tr><th>");
     for (tn_dtype dtype = TN_BOOL; dtype <= TN_F64; dtype++) {
         put(text, "<th>%s", tn_dtype_name(dtype));
     }

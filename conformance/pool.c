@@ -13,6 +13,19 @@
 
 enum { HUGE_FACTOR = 10, LEAST_OPENING_SECONDS = 60, CLOSING_MILLISECONDS = 10000 };
 
+static volatile sig_atomic_t is_interrupted;
+
+static void note_interruption(int signal_number) {
+    (void)signal_number;
+    is_interrupted = 1;
+}
+
+static void on_interruption(void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
 bool conform_send(int socket, json_t *message) {
     char *line = conform_need(json_dumps(message, JSON_COMPACT));
     size_t length = strlen(line) + 1;
@@ -36,6 +49,8 @@ static _Noreturn void become_worker(const conform_pool *pool, int socket) {
             close(pool->workers[i].socket);
         }
     }
+    /* A signal to the whole group must not look like a crash of the plugin. */
+    on_interruption(SIG_IGN);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     /* Standard output is the report's alone. */
@@ -150,7 +165,7 @@ static json_t *next_message(conform_pool *pool, conform_worker **out_worker,
                             conform_worker *out_before) {
     struct pollfd *sockets = conform_need(tn_allocate(pool->size, sizeof(*sockets)));
     json_t *message = NULL;
-    for (bool any = true; any && !message;) {
+    for (bool any = true; any && !message && !is_interrupted;) {
         any = false;
         for (size_t i = 0; i < pool->size; i++) {
             bool awaited = is_awaited(&pool->workers[i]);
@@ -171,6 +186,9 @@ static json_t *next_message(conform_pool *pool, conform_worker **out_worker,
         }
     }
     tn_free(sockets);
+    if (is_interrupted && !pool->failure) {
+        pool->failure = tn_status_new(TN_UNAVAILABLE, "it was interrupted");
+    }
     return message;
 }
 
@@ -239,6 +257,7 @@ json_t *conform_pool_run(conform_pool *pool, conform_job job) {
 tn_status conform_pool_open(conform_pool *pool) {
     conform_job none;
     pool->workers = conform_need(tn_allocate(pool->size, sizeof(*pool->workers)));
+    on_interruption(note_interruption);
     start_worker(pool, &pool->workers[0]);
     conform_pool_collect(pool, &none);
     tn_status failure = pool->failure;
@@ -261,6 +280,7 @@ void conform_pool_refresh(conform_pool *pool) {
 
 void conform_pool_close(conform_pool *pool) {
     conform_pool_refresh(pool);
+    on_interruption(SIG_DFL);
     tn_free(pool->workers);
     json_decref(pool->device);
     tn_status_free(pool->failure);

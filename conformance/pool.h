@@ -32,7 +32,7 @@ typedef struct conform_pool {
 
     conform_worker *workers;
     json_t *device;    /* its description */
-    tn_status failure; /* the device could not be opened again; the pool takes no more jobs */
+    tn_status failure; /* the device is gone or a signal came; the pool takes no more jobs */
 } conform_pool;
 
 /* Starts one worker and waits until it has described the device. */

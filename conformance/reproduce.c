@@ -231,7 +231,7 @@ tn_status conform_reproduce(conform_pool *pool, tn_device *reference, json_t **e
                 (pass == 0 && (!*op || json_object_get(seen, op)))) {
                 continue;
             }
-            if (written == MOST_FOLDERS || conform_now() > deadline) {
+            if (written == MOST_FOLDERS || pool->failure || conform_now() > deadline) {
                 left += (size_t)pass;
                 continue;
             }

@@ -45,7 +45,7 @@ static double size_of(const conform_trial *trial) {
 
 static bool attempt(const search *state, conform_replay replay) {
     conform_specimen *best = state->best;
-    if (conform_now() > state->deadline) {
+    if (conform_now() > state->deadline || state->pool->failure) {
         return false;
     }
     conform_specimen other =

@@ -195,6 +195,7 @@ tn_status conform_run(const conform_options *options, json_t **out_report) {
         printf("%s: %s (%s); %zu cases, seed %llu\n", state.pool.backend,
                conform_text(device, "name"), conform_text(device, "driver"), state.chosen.count,
                (unsigned long long)options->seed);
+        fflush(stdout);
         run_cases(&state);
         *out_report = make_report(&state);
         if (state.pool.failure && state.done < state.chosen.count) {

@@ -78,6 +78,12 @@ TENON_TEST_MARKER=$work/gone expect 3 lost_for_good "${some[@]}" --json partial.
 has partial.json '"complete": false'
 has partial.json '"fault": "lost"'
 
+TENON_TEST_FAULT=hang tenon conform "${some[@]}" --json stopped.json > stopped 2>&1 &
+until grep -q 'cases, seed' stopped; do sleep 0.1; done
+kill $!
+wait $! || test $? = 3
+has stopped.json '"complete": false'
+
 # The plugin's name, driver and message hold markup, control characters and broken UTF-8.
 for report in lost.xml lost.html; do
     has $report '&lt;script&gt;'
