@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-enum { POOL = 40, OUTPUTS = 4, PROGRAMS = 300, MOST_ELEMENTS = 2000 };
+enum { POOL = 40, OUTPUTS = 4, VARIABLES = 3, PROGRAMS = 300, MOST_ELEMENTS = 2000 };
+enum { RESULTS = OUTPUTS + VARIABLES, CARRIED = 3, BODY_OPS = 5, DEEPEST_BODY = 2 };
 
 typedef struct generator {
     tn_graph *graph;
@@ -12,6 +13,7 @@ typedef struct generator {
     uint64_t state;
     tn_value pool[POOL];
     size_t count;
+    int depth; /* of bodies */
 } generator;
 
 static int64_t draw(generator *source, int64_t limit) {
@@ -60,6 +62,50 @@ static tn_value refactor(generator *source, tn_value x) {
     return tn_reshape(x, shape, 3);
 }
 
+static void add_random_op(generator *source);
+
+/* Each result is an argument, perhaps another's, or a new value of that shape. */
+static void random_body(tn_graph *graph, const tn_value *arguments, tn_value *results,
+                        void *context) {
+    generator *outer = context;
+    generator source = {.graph = graph, .device = outer->device, .depth = outer->depth + 1};
+    source.state = (uint64_t)draw(outer, INT32_MAX);
+    source.pool[source.count++] = recent(outer);
+    for (size_t i = 0; i < CARRIED; i++) {
+        source.pool[source.count++] = arguments[i];
+    }
+    for (int i = 0; i < BODY_OPS; i++) {
+        add_random_op(&source);
+    }
+    for (size_t i = 0; i < CARRIED; i++) {
+        tn_value like = arguments[i];
+        results[i] = draw(&source, 4) ? partner(&source, like) : arguments[draw(&source, CARRIED)];
+        results[i] = draw(&source, 2) ? results[i] : tn_add(results[i], like);
+    }
+}
+
+static tn_value random_control(generator *source, tn_value x) {
+    const tn_value arguments[CARRIED] = {x, partner(source, x), partner(source, x)};
+    tn_value results[CARRIED];
+    if (draw(source, 3)) {
+        tn_repeat(draw(source, 4), random_body, source, arguments, CARRIED, results);
+    } else {
+        tn_value is_low = tn_compare_scalar(tn_sum(x, TN_AXES(0, 1, 2), false), TN_LT, 0);
+        tn_if(is_low, random_body, random_body, source, arguments, CARRIED, results, CARRIED);
+    }
+    return tn_sub(results[draw(source, CARRIED)], draw(source, 2) ? x : results[0]);
+}
+
+/* `x` with one slice replaced, at a place that the run computes. */
+static tn_value random_update(generator *source, tn_value x) {
+    int64_t axis = draw(source, 3);
+    tn_value starts[3];
+    for (int64_t i = 0; i < 3; i++) {
+        starts[i] = i == axis ? fresh(source, TN_SCALAR) : tn_scalar(source->graph, TN_I32, 0);
+    }
+    return tn_dynamic_update_slice(x, tn_slice_axis(partner(source, x), axis, 0, 1), starts, 3);
+}
+
 /* Values have rank 3 and wrapping integers, so that every order of evaluation is exact. */
 static tn_value random_op(generator *source, tn_value x) {
     int64_t axis = draw(source, 3);
@@ -67,7 +113,7 @@ static tn_value random_op(generator *source, tn_value x) {
     int64_t start = draw(source, extent);
     bool may_grow = count_of(x) < MOST_ELEMENTS;
     int64_t low[3] = {draw(source, 2), 0, tn_value_extent(x, 2) > 1 ? -1 : 1};
-    switch (draw(source, 16)) {
+    switch (draw(source, 19)) {
     case 0:
         return tn_transpose(x, TN_AXES(axis, (axis + 2) % 3, (axis + 1) % 3));
     case 1:
@@ -108,19 +154,52 @@ static tn_value random_op(generator *source, tn_value x) {
         return tn_mul(x, partner(source, x));
     case 13:
         return tn_add(partner(source, x), tn_slice_axis(x, axis, start, start + 1));
+    case 15:
+        return source->depth < DEEPEST_BODY ? random_control(source, x) : x;
+    case 16:
+        return random_update(source, x);
+    case 17:
+        return tn_take(x, fresh(source, TN_SHAPE(extent)), axis);
     default:
         return tn_where(tn_compare(x, TN_LT, partner(source, x)), x, partner(source, x));
     }
 }
 
-static void run_random_program(tn_device *device, uint64_t seed, tn_tensor **out_outputs) {
+static void add_random_op(generator *source) {
+    tn_value x = recent(source);
+    x = tn_value_extent(x, 2) > 24 ? tn_slice_axis(x, 2, 0, 24) : random_op(source, x);
+    source->pool[source->count++] = x;
+}
+
+static tn_value random_variable(generator *source, tn_tensor **out_tensor) {
+    tn_value like = recent(source);
+    double *elements = calloc((size_t)count_of(like), sizeof(double));
+    for (int64_t i = 0; i < count_of(like); i++) {
+        elements[i] = (double)draw(source, 9) - 4;
+    }
+    *out_tensor = test_tensor(source->device, TN_I32, tn_value_shape(like), 3, elements);
+    free(elements);
+    return tn_variable(source->graph, "variable", *out_tensor);
+}
+
+/* Gives the outputs of the second run, then the variables. */
+static void run_random_program(tn_device *device, uint64_t seed, tn_tensor **out_results) {
     generator source = {.graph = tn_graph_new(), .device = device, .state = seed * 977 + 5};
     int64_t shape[] = {1 + draw(&source, 4), 1 + draw(&source, 6), 1 + draw(&source, 12)};
+    tn_value variables[VARIABLES];
     source.pool[source.count++] = fresh(&source, shape, 3);
-    while (source.count < POOL) {
-        tn_value x = recent(&source);
-        x = tn_value_extent(x, 2) > 24 ? tn_slice_axis(x, 2, 0, 24) : random_op(&source, x);
-        source.pool[source.count++] = x;
+    for (size_t i = 0; i < VARIABLES; i++) {
+        variables[i] = random_variable(&source, &out_results[OUTPUTS + i]);
+        source.pool[source.count++] = variables[i];
+        while (source.count < POOL * (i + 1) / VARIABLES) {
+            add_random_op(&source);
+        }
+    }
+    for (size_t i = 0; i < VARIABLES; i++) {
+        tn_value variable = variables[i];
+        tn_assign(variable, draw(&source, 3)   ? tn_add(variable, partner(&source, variable))
+                            : draw(&source, 2) ? random_update(&source, variable)
+                                               : partner(&source, variable));
     }
     tn_value outputs[OUTPUTS];
     for (size_t i = 0; i < OUTPUTS; i++) {
@@ -128,7 +207,8 @@ static void run_random_program(tn_device *device, uint64_t seed, tn_tensor **out
     }
     tn_program *program = NULL;
     ck_ok(tn_compile(device, outputs, OUTPUTS, &program));
-    ck_ok(tn_run(program, NULL, out_outputs));
+    ck_ok(tn_run(program, NULL, out_results));
+    ck_ok(tn_run(program, NULL, out_results));
     tn_program_free(program);
     tn_graph_free(source.graph);
 }
@@ -139,16 +219,16 @@ START_TEST(random_programs_match_the_reference) {
     const char *wanted = getenv("TEST_PROGRAMS");
     uint64_t programs = wanted ? strtoull(wanted, NULL, 10) : PROGRAMS;
     for (uint64_t seed = 0; seed < programs; seed++) {
-        tn_tensor *expected[OUTPUTS] = {NULL};
-        tn_tensor *actual[OUTPUTS] = {NULL};
+        tn_tensor *expected[RESULTS] = {NULL};
+        tn_tensor *actual[RESULTS] = {NULL};
         run_random_program(reference, seed, expected);
         run_random_program(device, seed, actual);
-        for (size_t i = 0; i < OUTPUTS; i++) {
+        for (size_t i = 0; i < RESULTS; i++) {
             double *want = test_read(expected[i]);
             double *got = test_read(actual[i]);
             ck_assert_msg(
                 memcmp(want, got, (size_t)tn_tensor_count(expected[i]) * sizeof(double)) == 0,
-                "seed %llu, output %zu", (unsigned long long)seed, i);
+                "seed %llu, result %zu", (unsigned long long)seed, i);
             free(want);
             free(got);
             tn_tensor_release(expected[i]);
