@@ -126,6 +126,35 @@ START_TEST(kernels_agree_with_the_reference_whatever_is_masked) {
 }
 END_TEST
 
+/* Large enough for a GPU's largest tiles, and so checked against the f32 product on the device. */
+START_TEST(half_products_equal_single_ones_in_every_layout) {
+    static const char *const masks[] = {"", "workgroup-matrices"};
+    start(masks[_i / 4]);
+    bool is_software = tn_device_describe(device)->rank == 0;
+    const int64_t shapes[][3] = {
+        {136, 72, 40}, {2296, 2040, 584}, {1144, 1528, 72}, {248, 504, 4168}};
+    for (size_t i = 0; i < (is_software ? 1 : sizeof(shapes) / sizeof(shapes[0])); i++) {
+        int64_t rows = shapes[i][0];
+        int64_t columns = shapes[i][1];
+        int64_t depth = shapes[i][2];
+        tn_dtype dtype = (_i + i) % 2 ? TN_BF16 : TN_F16;
+        tn_value left = _i & 1 ? whole_numbers(dtype, TN_SHAPE(rows, depth))
+                               : tn_swap_axes(whole_numbers(dtype, TN_SHAPE(depth, rows)), 0, 1);
+        tn_value right = _i & 2
+                             ? whole_numbers(dtype, TN_SHAPE(depth, columns))
+                             : tn_swap_axes(whole_numbers(dtype, TN_SHAPE(columns, depth)), 0, 1);
+        tn_value single = tn_matmul(tn_convert(left, TN_F32), tn_convert(right, TN_F32));
+        tn_product_options wide = {.size = sizeof(wide), .dtype = TN_F32};
+        tn_value bias = whole_numbers(TN_F32, TN_SHAPE(columns));
+        tn_value biased = tn_add(tn_matmul_with(left, right, &wide), bias);
+        tn_value agrees =
+            tn_and(tn_compare(tn_matmul(left, right), TN_EQ, tn_convert(single, dtype)),
+                   tn_compare(tn_sub(biased, bias), TN_EQ, single));
+        ck_value(device, tn_all(agrees, TN_ALL_AXES, false), 0, 1);
+    }
+}
+END_TEST
+
 /* ---- Functions ---- */
 
 static long double logistic(long double x) {
@@ -383,6 +412,8 @@ Suite *test_suite(void) {
     TCase *tcase = ops_case(suite, "kernels");
     tcase_add_loop_test(tcase, kernels_agree_with_the_reference_whatever_is_masked, 0,
                         sizeof(cases) / sizeof(cases[0]));
+    tcase = ops_case(suite, "products");
+    tcase_add_loop_test(tcase, half_products_equal_single_ones_in_every_layout, 0, 8);
     tcase = ops_case(suite, "functions");
     tcase_add_loop_test(tcase, functions_keep_their_bounds, 0, 4);
     tcase = ops_case(suite, "device");

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #define ALL_FEATURES (2 * TN_VK_TIMESTAMPS - 1)
-#define MATRICES (TN_VK_COOPERATIVE | TN_VK_COOPERATIVE_BF16)
+#define MATRICES (TN_VK_COOPERATIVE | TN_VK_COOPERATIVE_BF16 | TN_VK_WORKGROUP_MATRICES)
 #define COMPILED_MATRICES                                                                          \
     ((TN_VK_COMPILES_COOPERATIVE ? TN_VK_COOPERATIVE : 0) |                                        \
      (TN_VK_COMPILES_BF16 ? TN_VK_COOPERATIVE_BF16 : 0))
@@ -33,6 +33,7 @@ static void start(int number) {
         .bf16_matrix = shape,
     };
     traits.features |= COMPILED_MATRICES;
+    traits.features |= number == 2 && TN_VK_COMPILES_BF16 ? TN_VK_WORKGROUP_MATRICES : 0;
     tn_vk_language_init(&language, &traits, false);
 }
 

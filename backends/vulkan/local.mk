@@ -2,7 +2,8 @@ VULKAN_KERNELS = backends/vulkan/angles.glsl backends/vulkan/constants.glsl \
 	backends/vulkan/elements.glsl backends/vulkan/functions.glsl backends/vulkan/prelude.glsl \
 	backends/vulkan/probe.glsl backends/vulkan/product.glsl \
 	backends/vulkan/product_cooperative.glsl backends/vulkan/product_parts.glsl \
-	backends/vulkan/product_tiled.glsl backends/vulkan/rows.glsl backends/vulkan/sort_keys.glsl
+	backends/vulkan/product_tiled.glsl backends/vulkan/product_workgroup.glsl \
+	backends/vulkan/rows.glsl backends/vulkan/sort_keys.glsl
 EMBEDDED += $(VULKAN_KERNELS)
 EXTRA_DIST += backends/vulkan/constants.py
 

@@ -12,6 +12,9 @@ static const char tiled_text[] = {
 static const char cooperative_text[] = {
 #include "backends/vulkan/product_cooperative.glsl.inc"
 };
+static const char workgroup_text[] = {
+#include "backends/vulkan/product_workgroup.glsl.inc"
+};
 static const char parts_text[] = {
 #include "backends/vulkan/product_parts.glsl.inc"
 };
@@ -48,7 +51,8 @@ typedef struct tiling {
     int32_t depth;
     int32_t quads;     /* per thread and axis, in the tiled kernel */
     int32_t subgroups; /* in the cooperative kernel, in two rows */
-    int32_t stages;
+    int32_t stages;    /* slabs in flight */
+    bool is_whole;     /* the workgroup holds the tile as one matrix */
 } tiling;
 
 /* Largest first. */
@@ -61,6 +65,12 @@ static const tiling cooperative_tilings[] = {
     {.rows = 128, .columns = 256, .depth = 32, .subgroups = 8, .stages = 1},
     {.rows = 128, .columns = 128, .depth = 64, .subgroups = 8, .stages = 1},
     {.rows = 64, .columns = 64, .depth = 32, .subgroups = 4, .stages = 1},
+};
+
+static const tiling workgroup_tilings[] = {
+    {.rows = 128, .columns = 256, .depth = 64, .stages = 4, .is_whole = true},
+    {.rows = 128, .columns = 128, .depth = 64, .stages = 4, .is_whole = true},
+    {.rows = 64, .columns = 64, .depth = 64, .stages = 4, .is_whole = true},
 };
 
 #define TILING_COUNT 3
@@ -135,6 +145,9 @@ static const tn_vk_matrix_shape *matrix_shape(const tn_vk_traits *traits, tn_dty
 }
 
 static uint32_t thread_count(const tn_vk_traits *traits, const tiling *tile) {
+    if (tile->is_whole) {
+        return TN_VK_WORKGROUP_THREADS;
+    }
     if (tile->subgroups) {
         return (uint32_t)tile->subgroups * traits->subgroup_size;
     }
@@ -143,6 +156,9 @@ static uint32_t thread_count(const tn_vk_traits *traits, const tiling *tile) {
 }
 
 static bool fits(const tn_vk_traits *traits, const tiling *tile, tn_dtype dtype) {
+    if (tile->is_whole) {
+        return true;
+    }
     int64_t lines = tile->rows + tile->columns;
     int64_t threads = thread_count(traits, tile);
     int64_t number_bytes = tn_dtype_size(dtype) == 8 ? 8 : 4;
@@ -191,7 +207,7 @@ static void choose_parts(const tn_vk_traits *traits, const tiling *tile, product
                                                                  : 4;
     int64_t parts = traits->compute_units * per_unit / tile_count(work, tile);
     parts = parts < most_parts(work) ? parts : most_parts(work);
-    if (!tile->subgroups && parts < tn_vk_divide_up(depth, MOST_PART_DEPTH)) {
+    if (tile->quads && parts < tn_vk_divide_up(depth, MOST_PART_DEPTH)) {
         parts = tn_vk_divide_up(depth, MOST_PART_DEPTH);
     }
     if (parts > 1) {
@@ -208,13 +224,31 @@ static bool in_vectors(const matrix *given, int axis, int64_t length) {
            given->strides[0] % length == 0 && given->strides[3 - axis] % length == 0;
 }
 
+static bool runs_along_k(const matrix *operand) {
+    int64_t outer = llabs(operand->strides[1]);
+    int64_t k = llabs(operand->strides[2]);
+    return outer == 0 || (k != 0 && k <= outer);
+}
+
+/* Lines of whole vectors along `axis`, in rising order, whose offsets within a tile fit 32 bits. */
+static bool in_lines(const matrix *given, int axis) {
+    int64_t pitch = given->strides[3 - axis];
+    return in_vectors(given, axis, 8) && pitch >= 0 &&
+           pitch * given->shape[3 - axis] <= INT32_MAX / 2;
+}
+
+static bool suits_workgroup_matrices(const tn_vk_traits *traits, const product *work) {
+    return (traits->features & TN_VK_WORKGROUP_MATRICES) &&
+           in_lines(&work->left, runs_along_k(&work->left) ? 2 : 1) &&
+           in_lines(&work->right, runs_along_k(&work->right) ? 2 : 1) &&
+           in_lines(&work->result, 2) && (!work->has_addend || in_lines(&work->addend, 2));
+}
+
 /* ---- Stages ---- */
 
 static void define_operand(tn_vk_builder *builder, const char *side, const matrix *operand,
                            int64_t run) {
-    int64_t outer = llabs(operand->strides[1]);
-    int64_t k = llabs(operand->strides[2]);
-    bool along_k = outer == 0 || (k != 0 && k <= outer);
+    bool along_k = runs_along_k(operand);
     tn_vk_define(builder, tn_phrase_of("%s_ALONG_K", side).text, along_k);
     tn_vk_define(builder, tn_phrase_of("%s_IN_VECTORS", side).text,
                  in_vectors(operand, along_k ? 2 : 1, run));
@@ -255,9 +289,14 @@ static void add_stage(tn_vk_builder *builder, const product *work, int64_t depth
 }
 
 static void add_multiplying_stage(tn_vk_builder *builder, const product *work, const tiling *tile) {
-    define_operand(builder, "LEFT", &work->left, tile->subgroups ? 8 : 4);
-    define_operand(builder, "RIGHT", &work->right, tile->subgroups ? 8 : 4);
+    define_operand(builder, "LEFT", &work->left, tile->quads ? 4 : 8);
+    define_operand(builder, "RIGHT", &work->right, tile->quads ? 4 : 8);
     tn_vk_define(builder, "TILE_DEPTH", tile->depth);
+    tn_vk_define(builder, "STAGES", tile->stages);
+    if (tile->is_whole) {
+        add_stage(builder, work, work->left.shape[2], tile, workgroup_text);
+        return;
+    }
     const tn_vk_matrix_shape *shape = matrix_shape(&builder->language->traits, work->left.dtype);
     if (!shape || !tile->subgroups) {
         tn_vk_define(builder, "QUADS", tile->quads);
@@ -266,7 +305,6 @@ static void add_multiplying_stage(tn_vk_builder *builder, const product *work, c
         return;
     }
     tn_vk_define(builder, "SUBGROUP_ROWS", 2);
-    tn_vk_define(builder, "STAGES", tile->stages);
     tn_vk_define(builder, "MATRIX_M", shape->m);
     tn_vk_define(builder, "MATRIX_N", shape->n);
     tn_vk_define(builder, "MATRIX_K", shape->k);
@@ -303,7 +341,9 @@ void tn_vk_build_product(tn_vk_builder *builder, const tn_call *call) {
     product work = product_of(call);
     const tiling *tile = NULL;
     if (matrix_shape(traits, work.left.dtype)) {
-        tile = choose_tiling(traits, &work, cooperative_tilings);
+        tile = choose_tiling(traits, &work,
+                             suits_workgroup_matrices(traits, &work) ? workgroup_tilings
+                                                                     : cooperative_tilings);
     }
     /* The smallest plain tile fits every Vulkan device. */
     tile = tile ? tile : choose_tiling(traits, &work, plain_tilings);
