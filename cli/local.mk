@@ -8,3 +8,4 @@ tenon_SOURCES += cli/conform.c
 include conformance/local.mk
 tenon_SOURCES += cli/run.c cli/run.h cli/run_files.c cli/run_print.c
 tenon_SOURCES += cli/new_backend.c
+dist_man_MANS = cli/tenon.1

@@ -28,3 +28,8 @@ check-written-stablehlo: all tests/round_trip$(EXEEXT)
 	@if ! $(PYTHON) -c 'import jax' 2>/dev/null; then echo 'SKIP: no JAX'; exit 0; fi; \
 	$(AM_TESTS_ENVIRONMENT) folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
 	ROUND_TRIP_FOLDER=$$folder tests/round_trip && $(PYTHON) $(srcdir)/tests/parse_with_jax.py "$$folder"
+
+EXTRA_DIST += tests/fuzz/readers.c tests/fuzz/run.sh
+.PHONY: fuzz
+fuzz: all tests/round_trip$(EXEEXT)
+	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/fuzz/run.sh

@@ -28,8 +28,10 @@ expect 0 " 0 failed" tenon conform --backend acme "${sample[@]}"
 # The guide's listings make one file, and its rows go on top of the dispatch table.
 awk '/^```/ { inside = $0 == "```c"; next } inside' \
     "$TENON_SOURCE_DIR/docs/writing-a-backend.md" >acme/tuned.c
-rows='add_kernel, loss_kernel, loss_forward_kernel, loss_vjp_kernel, fusion_kernel'
-sed -i "/kernels\[\] = {/{s/^/extern const tn_kernel $rows;\n/; s/\$/ \&${rows//, /, \\&},/}" acme/plugin.c
+for row in add loss loss_forward loss_vjp fusion; do
+    echo "extern const tn_kernel ${row}_kernel;" >>acme/kernels.h
+    sed -i "s/kernels\[\] = {/& \&${row}_kernel,/" acme/plugin.c
+done
 expect 0 "" build
 expect 0 " 0 failed" tenon conform --backend acme "${sample[@]}" \
     ${sample[0]:+--filter 'op/add' --filter '*/cross_entropy/f32'}

@@ -1,0 +1,68 @@
+/* A libFuzzer target for the file readers. FUZZ_READER picks stablehlo, safetensors or npy. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <tenon/tenon.h>
+#include <unistd.h>
+
+enum { MOST_RESULTS = 64 };
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void require(bool condition) {
+    if (!condition) {
+        abort();
+    }
+}
+
+/* Whatever is recorded is also written, and what is written must parse. */
+static void read_stablehlo(const uint8_t *data, size_t size) {
+    tn_module *module;
+    tn_status_free(tn_module_parse("fuzz", (const char *)data, size, &module));
+    if (module && tn_module_result_count(module) <= MOST_RESULTS) {
+        tn_graph *graph = tn_graph_new();
+        tn_value results[MOST_RESULTS];
+        tn_module_call(graph, module, NULL, results);
+        char *text;
+        tn_status_free(
+            tn_stablehlo_write(graph, results, tn_module_result_count(module), NULL, &text));
+        if (text) {
+            tn_module *again;
+            require(!tn_module_parse("written", text, strlen(text), &again));
+            tn_module_free(again);
+        }
+        tn_stablehlo_free(text);
+        tn_graph_free(graph);
+    }
+    tn_module_free(module);
+}
+
+static void read_tensors(const uint8_t *data, size_t size, bool is_npy) {
+    static tn_device *device;
+    require(device || !tn_device_open("reference", NULL, &device));
+    int descriptor = memfd_create("input", 0);
+    require(write(descriptor, data, size) == (ssize_t)size);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    if (is_npy) {
+        tn_tensor *tensor;
+        tn_status_free(tn_npy_load(device, path, &tensor));
+        tn_tensor_release(tensor);
+    } else {
+        tn_store *store;
+        require(!tn_store_new(device, &store));
+        tn_status_free(tn_store_load(store, path, NULL));
+        tn_store_free(store);
+    }
+    close(descriptor);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    const char *reader = getenv("FUZZ_READER");
+    if (!reader || strcmp(reader, "stablehlo") == 0) {
+        read_stablehlo(data, size);
+    } else {
+        read_tensors(data, size, strcmp(reader, "npy") == 0);
+    }
+    return 0;
+}
