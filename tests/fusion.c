@@ -90,7 +90,8 @@ static tn_value random_control(generator *source, tn_value x) {
     if (draw(source, 3)) {
         tn_repeat(draw(source, 4), random_body, source, arguments, CARRIED, results);
     } else {
-        tn_value is_low = tn_compare_scalar(tn_sum(x, TN_AXES(0, 1, 2), false), TN_LT, 0);
+        tn_value total = tn_sum(x, TN_AXES(0, 1, 2), false);
+        tn_value is_low = tn_compare(total, TN_LT, tn_scalar(source->graph, TN_I32, 0));
         tn_if(is_low, random_body, random_body, source, arguments, CARRIED, results, CARRIED);
     }
     return tn_sub(results[draw(source, CARRIED)], draw(source, 2) ? x : results[0]);
