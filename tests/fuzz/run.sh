@@ -7,7 +7,8 @@ cd "$TENON_BUILD_DIR/fuzz"
 
 read -ra jansson <<<"$(pkg-config --cflags --libs jansson)"
 "${CLANG:-clang}" -std=c11 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -D_GNU_SOURCE -DTN_BIN_TO_LIB='"."' -I"$TENON_SOURCE_DIR" -I"$TENON_SOURCE_DIR/include" \
+    -D_GNU_SOURCE -DTN_BIN_TO_LIB='"."' -DPACKAGE_VERSION='"fuzz"' \
+    -I"$TENON_SOURCE_DIR" -I"$TENON_SOURCE_DIR/include" \
     "$TENON_SOURCE_DIR"/{tests/fuzz,core/{base,device,graph,autodiff,ops,io,io/stablehlo}}/*.c \
     "${jansson[@]}" -lm -o readers
 
