@@ -19,6 +19,7 @@ AC_SUBST([WARNING_CFLAGS])
 
 AC_SEARCH_LIBS([dlopen], [dl], [], [AC_MSG_ERROR([dlopen is required])])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11])
+AC_CHECK_HEADER([dlpack/dlpack.h], [], [AC_MSG_ERROR([the DLPack header, 0.6 or later, is required])])
 
 # The loader finds the plugins relative to the library or the command, so a tree can be moved.
 TENON_EXPAND([tenon_bindir], [$bindir])

@@ -14,3 +14,4 @@ TENON_CACHE_DIR=$(mktemp -d)
 export TENON_CACHE_DIR
 trap 'rm -rf "$TENON_CACHE_DIR"' EXIT
 "$TENON_BUILD_DIR/tests/cuda"
+TEST_BACKEND=cuda "$TENON_BUILD_DIR/tests/dlpack"

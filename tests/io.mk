@@ -21,6 +21,18 @@ tests_files_LDADD = $(TEST_LIBS)
 tests_round_trip_LDADD = $(TEST_LIBS)
 tests_stablehlo_LDADD = $(TEST_LIBS)
 
+check_PROGRAMS += tests/dlpack
+TESTS += tests/dlpack
+tests_dlpack_LDADD = $(TEST_LIBS)
+
+# Needs a Python with NumPy 2.1 and PyTorch 2.9, or later ones: make check-dlpack PYTHON=PATH
+EXTRA_DIST += tests/dlpack_peers.py
+FULL_CHECKS += check-dlpack
+check-dlpack: all
+	@if ! $(PYTHON) -c 'import numpy, torch' 2>/dev/null; then echo 'SKIP: no PyTorch'; exit 0; fi; \
+	$(AM_TESTS_ENVIRONMENT) TENON_BACKEND=$${TENON_BACKEND:-cpu} \
+	$(PYTHON) $(srcdir)/tests/dlpack_peers.py .libs/libtenon.so
+
 # Needs a Python with JAX: make check-full PYTHON=PATH
 EXTRA_DIST += tests/parse_with_jax.py
 FULL_CHECKS += check-written-stablehlo

@@ -131,6 +131,7 @@ tn_code tn_cuda_open(int32_t index, const tn_open_options *options,
     if (!device) {
         return tn_cuda_out_of_memory();
     }
+    device->index = index;
     device->handle = handle;
     code = tn_driver_check(tn_driver.cuDevicePrimaryCtxRetain(&device->context, handle),
                            "opening the device");
@@ -219,6 +220,23 @@ tn_code tn_cuda_wait(tn_backend_device *device) {
     return tn_cuda_leave(
         tn_driver_check(tn_driver.cuStreamSynchronize(device->stream), "running kernels"));
 }
+
+/* ---- Sharing. Libraries on the CUDA runtime use the primary context too. ---- */
+
+static int32_t device_id(tn_backend_device *device) {
+    return device->index;
+}
+
+static tn_code wait_for_others(tn_backend_device *device) {
+    tn_cuda_enter(device);
+    return tn_cuda_leave(tn_driver_check(tn_driver.cuCtxSynchronize(), "waiting for all streams"));
+}
+
+const tn_sharing_extension tn_cuda_sharing = {.size = sizeof tn_cuda_sharing,
+                                              .device_type = 2,
+                                              .alignment = TN_CUDA_ALIGNMENT,
+                                              .device_id = device_id,
+                                              .wait_for_others = wait_for_others};
 
 /* ---- Timers ---- */
 

@@ -13,6 +13,7 @@ typedef struct tn_cuda_recorder tn_cuda_recorder;
 typedef struct tn_cuda_plan tn_cuda_plan;
 
 struct tn_backend_device {
+    int32_t index;
     CUdevice handle;
     CUcontext context;
     CUstream stream;
@@ -61,6 +62,7 @@ tn_code tn_cuda_copy_out(tn_backend_device *device, tn_buffer buffer, uint64_t o
                          uint64_t bytes);
 tn_code tn_cuda_wait(tn_backend_device *device);
 
+extern const tn_sharing_extension tn_cuda_sharing;
 extern const tn_timer_extension tn_cuda_timer;
 
 #endif

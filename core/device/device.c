@@ -108,6 +108,7 @@ static void copy_extensions(tn_device *device, const tn_backend *backend) {
     copy_extension(backend, TN_EXTENSION_TIMER, &device->timer, sizeof(device->timer));
     copy_extension(backend, TN_EXTENSION_COLLECTIVES, &device->collectives,
                    sizeof(device->collectives));
+    copy_extension(backend, TN_EXTENSION_SHARING, &device->sharing, sizeof(device->sharing));
     if (!device->replay.end || !device->replay.replay || !device->replay.release) {
         device->replay = (tn_replay_extension){0};
     }

@@ -31,6 +31,7 @@ struct tn_device {
     tn_compiler_extension compiler;
     tn_timer_extension timer;
     tn_collectives_extension collectives;
+    tn_sharing_extension sharing;
 
     bool allows_fallback;
     bool is_deterministic;

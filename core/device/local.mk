@@ -6,5 +6,6 @@ libcore_la_SOURCES += \
 	core/device/device.c core/device/device.h \
 	core/device/plugin.c core/device/plugin.h \
 	core/device/select.c \
+	core/device/sharing.c core/device/sharing.h \
 	core/device/store.c core/device/store.h \
 	core/device/tensor.c core/device/tensor.h

@@ -27,8 +27,8 @@ static void destroy_tensor(tn_object *object) {
     tn_free(tensor);
 }
 
-tn_status tn_tensor_allocate(tn_device *device, tn_dtype dtype, const int64_t *shape, size_t rank,
-                             tn_tensor **out_tensor) {
+tn_status tn_tensor_without_buffer(tn_device *device, tn_dtype dtype, const int64_t *shape,
+                                   size_t rank, tn_tensor **out_tensor) {
     if (!device || !out_tensor || (rank && !shape)) {
         return tn_status_new(TN_INVALID, "a new tensor needs a device, a shape and a place to go");
     }
@@ -56,13 +56,20 @@ tn_status tn_tensor_allocate(tn_device *device, tn_dtype dtype, const int64_t *s
     for (size_t axis = 0; axis < rank; axis++) {
         tensor->shape[axis] = shape[axis];
     }
-    tn_status status = tn_device_allocate(device, bytes, &tensor->buffer);
-    if (status) {
-        tn_tensor_release(tensor);
-        return status;
-    }
     *out_tensor = tensor;
     return NULL;
+}
+
+tn_status tn_tensor_allocate(tn_device *device, tn_dtype dtype, const int64_t *shape, size_t rank,
+                             tn_tensor **out_tensor) {
+    TN_TRY(tn_tensor_without_buffer(device, dtype, shape, rank, out_tensor));
+    tn_tensor *tensor = *out_tensor;
+    tn_status status = tn_device_allocate(device, tensor->bytes, &tensor->buffer);
+    if (status) {
+        tn_tensor_release(tensor);
+        *out_tensor = NULL;
+    }
+    return status;
 }
 
 static tn_status fill_with_zeros(tn_tensor *tensor) {
@@ -145,6 +152,9 @@ static tn_status check_transfer(const char *name, const tn_tensor *tensor, const
 
 tn_status tn_tensor_write(tn_tensor *tensor, const void *data, size_t bytes) {
     TN_TRY(check_transfer("tn_tensor_write", tensor, data, bytes));
+    if (tensor->loan.is_read_only) {
+        return tn_status_new(TN_INVALID, "tn_tensor_write: the tensor's memory is read-only");
+    }
     return tn_device_copy_in(tensor->device, tensor->buffer, 0, data, bytes);
 }
 

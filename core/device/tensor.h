@@ -4,6 +4,13 @@
 
 #include "core/device/device.h"
 
+/* Memory that belongs to another library. */
+typedef struct tn_loan {
+    void (*end)(void *context); /* NULL if the memory is the tensor's own */
+    void *context;
+    bool is_read_only;
+} tn_loan;
+
 struct tn_tensor {
     tn_object object;
     tn_device *device;
@@ -11,12 +18,25 @@ struct tn_tensor {
     /* No other tensor of the process has had this one, whereas a buffer's handle may come again. */
     uint64_t serial;
     uint64_t bytes;
+    /* Set, under the device's lock, once the memory is borrowed or lent. */
+    void *shared_address;
+    tn_loan loan;
     tn_dtype dtype;
     int32_t rank;
     bool is_optimizer_state;
     int64_t shape[];
 };
 
+/* Whether two tensors of one device have a byte in common. Hold the device's lock. */
+static inline bool tn_tensors_overlap(const tn_tensor *first, const tn_tensor *second) {
+    uintptr_t a = (uintptr_t)first->shared_address;
+    uintptr_t b = (uintptr_t)second->shared_address;
+    return first == second || (a && b && a < b + second->bytes && b < a + first->bytes);
+}
+
+/* The caller gives it its buffer. */
+tn_status tn_tensor_without_buffer(tn_device *device, tn_dtype dtype, const int64_t *shape,
+                                   size_t rank, tn_tensor **out_tensor);
 /* With undefined contents. */
 tn_status tn_tensor_allocate(tn_device *device, tn_dtype dtype, const int64_t *shape, size_t rank,
                              tn_tensor **out_tensor);

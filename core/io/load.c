@@ -2,6 +2,7 @@
 #include "core/base/memory.h"
 #include "core/base/status.h"
 #include "core/device/store.h"
+#include "core/device/tensor.h"
 #include "core/io/elements.h"
 #include "core/io/safetensors.h"
 
@@ -63,6 +64,9 @@ static tn_status stage_overwrite(loader *load, const tn_safetensors *file,
     bool converts = tn_dtype_is_float(entry->dtype) && tn_dtype_is_float(tn_tensor_dtype(tensor));
     tn_dtype dtype = converts ? tn_tensor_dtype(tensor) : entry->dtype;
     TN_TRY(tn_store_expect(name, tensor, dtype, entry->shape, entry->rank));
+    if (tensor->loan.is_read_only) {
+        return tn_status_new(TN_INVALID, "the store's '%s' is read-only", name);
+    }
     TN_TRY(tn_store_put(load->staged, name, tensor));
     void *elements;
     TN_TRY(read_elements(load, file, entry, dtype, &elements));

@@ -1,5 +1,6 @@
-pkginclude_HEADERS += include/tenon/io.h include/tenon/store.h
+pkginclude_HEADERS += include/tenon/dlpack.h include/tenon/io.h include/tenon/store.h
 libcore_la_SOURCES += \
+	core/io/dlpack.h core/io/dlpack_export.c core/io/dlpack_import.c \
 	core/io/elements.c core/io/elements.h \
 	core/io/file.c core/io/file.h \
 	core/io/load.c \

@@ -169,6 +169,35 @@ static tn_status check_outputs(const tn_graph *graph, const tn_value *outputs, s
     return NULL;
 }
 
+/* Shared memory may be read-only, or be that of another variable too. */
+static tn_status check_assignment(const tn_source *source, tn_tensor *const *tensors,
+                                  const tn_node *variable) {
+    const tn_tensor *tensor = (const tn_tensor *)tn_node_object(variable, "tensor");
+    const char *name = tn_node_text(variable, "name");
+    if (tensor->loan.is_read_only) {
+        return tn_status_new(TN_INVALID, "the variable \"%s\" is assigned, but is read-only", name);
+    }
+    for (size_t i = 0; tensor->shared_address && i < source->variable_count; i++) {
+        if (tensors[i] != tensor && tn_tensors_overlap(tensors[i], tensor)) {
+            return tn_status_new(TN_INVALID,
+                                 "the variable \"%s\" is assigned, but shares memory with \"%s\"",
+                                 name, tn_node_text(source->variables[i]->node, "name"));
+        }
+    }
+    return NULL;
+}
+
+static tn_status check_assignments(tn_device *device, const tn_source *source,
+                                   tn_tensor *const *tensors) {
+    tn_status status = NULL;
+    tn_device_lock(device);
+    for (size_t i = 0; !status && i < source->assignment_count; i++) {
+        status = check_assignment(source, tensors, source->assignments[i].variable->node);
+    }
+    tn_device_unlock(device);
+    return status;
+}
+
 static tn_status compile_source(tn_device *device, tn_source *source,
                                 const tn_compile_options *options, tn_arena *arena,
                                 tn_program **out_program) {
@@ -176,6 +205,7 @@ static tn_status compile_source(tn_device *device, tn_source *source,
     tn_program *program = NULL;
     TN_TRY(tn_source_find_live(source, arena, true) ? NULL : tn_out_of_memory());
     TN_TRY(tn_source_tensors(source, device, arena, &tensors));
+    TN_TRY(check_assignments(device, source, tensors));
     TN_TRY(tn_program_create(device, source, options, &program));
     program->variables =
         tn_arena_copy(&program->arena, tensors, source->variable_count, sizeof(tn_tensor *));

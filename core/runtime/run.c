@@ -77,15 +77,17 @@ static tn_status bind_symbols(const run *state) {
     return NULL;
 }
 
-static bool is_variable(const run *state, const tn_tensor *tensor, bool only_written) {
+static bool overlaps_variable(const run *state, const tn_tensor *tensor, bool only_written) {
     /* Whoever keeps a variable holds a reference of its own. */
-    if (atomic_load_explicit(&tensor->object.references, memory_order_relaxed) == 1) {
+    if (!tensor->shared_address &&
+        atomic_load_explicit(&tensor->object.references, memory_order_relaxed) == 1) {
         return false;
     }
     const tn_slot *slots = state->executable->slots.items + state->program->input_count;
     for (size_t i = 0; i < state->program->variable_count; i++) {
-        if (state->variables[i] == tensor) {
-            return !only_written || slots[i].is_written;
+        if ((!only_written || slots[i].is_written) &&
+            tn_tensors_overlap(state->variables[i], tensor)) {
+            return true;
         }
     }
     return false;
@@ -126,7 +128,7 @@ static tn_status choose_input(const run *state, size_t index) {
     if (slot->type.dtype && !has_type(input, slot->type)) {
         return wrong_input(state, index, slot->type);
     }
-    if (!slot->is_used || !is_variable(state, input, true)) {
+    if (!slot->is_used || !overlaps_variable(state, input, true)) {
         state->bound[index] = input;
         return NULL;
     }
@@ -138,10 +140,14 @@ static tn_status choose_output(const run *state, size_t index, tn_tensor *given)
     const tn_executable *executable = state->executable;
     tn_type type = executable->slots.items[executable->status_slot + 1 + index].type;
     size_t at = state->program->input_count + index;
-    bool is_usable = given && given->device == executable->device && has_type(given, type) &&
-                     !is_variable(state, given, false);
+    bool fits = given && given->device == executable->device && has_type(given, type);
+    if (given && given->loan.end && (!fits || given->loan.is_read_only)) {
+        return tn_status_new(TN_INVALID, "output %zu is borrowed memory that %s", index,
+                             fits ? "is read-only" : "has the wrong type, shape or device");
+    }
+    bool is_usable = fits && !overlaps_variable(state, given, false);
     for (size_t i = 0; is_usable && i < at; i++) {
-        is_usable = state->bound[i] != given;
+        is_usable = !state->bound[i] || !tn_tensors_overlap(state->bound[i], given);
     }
     state->bound[at] = is_usable ? given : NULL;
     return is_usable ? NULL : allocate_like(state, type, &state->bound[at]);

@@ -589,6 +589,29 @@ typedef struct tn_collectives_extension {
     void (*leave)(tn_backend_device *device, void *group); /* the queue is idle */
 } tn_collectives_extension;
 
+/* Shares memory with other libraries in the process, which is what DLPack needs to avoid a copy.
+ * Every function is optional: a plugin whose buffers are plain addresses, and whose launches end at
+ * once, sets `device_type` alone. */
+#define TN_EXTENSION_SHARING "tenon.sharing"
+typedef struct tn_sharing_extension {
+    uint32_t size;
+    int32_t device_type; /* DLPack's: 1 for host memory, 2 for CUDA, 10 for ROCm */
+    /* What kernels need of an imported address, a power of two; 0 for the element's own size. */
+    uint64_t alignment;
+    /* DLPack's number for the device among those of its type. Without it, 0. */
+    int32_t (*device_id)(tn_backend_device *device);
+    /* The address of an allocated buffer. Without it, the handle itself. */
+    tn_code (*export_buffer)(tn_backend_device *device, tn_buffer buffer, void **out_address);
+    /* A buffer over `bytes` bytes, never 0, that the plugin does not own. Without it, the address
+     * itself. If the address is not aligned, the buffer goes to `copy_out` alone. */
+    tn_code (*import_buffer)(tn_backend_device *device, void *address, uint64_t bytes,
+                             tn_buffer *out_buffer);
+    /* Ends an imported buffer in place of `free`, and leaves its memory. The queue is idle. */
+    void (*forget_buffer)(tn_backend_device *device, tn_buffer buffer);
+    /* Waits for what other libraries have submitted to the same hardware. */
+    tn_code (*wait_for_others)(tn_backend_device *device);
+} tn_sharing_extension;
+
 /* ---- Reading a call ---- */
 
 static inline const tn_attribute *tn_call_attribute(const tn_call *call, const char *name) {

@@ -29,7 +29,8 @@ TN_EXPORT void tn_program_free(tn_program *program);
 /* Submits one run and returns, usually before it ends. `inputs` has an entry for each input of the
  * graph; one that the program does not use may be NULL. An entry of `outputs` that is NULL gets a
  * new tensor, which the caller releases. A tensor of the right type and shape there is written in
- * place, which is fastest; any other is released and replaced. */
+ * place, which is fastest; any other is released and replaced, unless its memory is borrowed
+ * through DLPack, which is an error. */
 TN_EXPORT TN_MUST_USE tn_status tn_run(tn_program *program, tn_tensor *const *inputs,
                                        tn_tensor **outputs);
 

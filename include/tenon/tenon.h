@@ -10,6 +10,7 @@
 #include <tenon/control.h>
 #include <tenon/custom.h>
 #include <tenon/device.h>
+#include <tenon/dlpack.h>
 #include <tenon/flow.h>
 #include <tenon/graph.h>
 #include <tenon/head.h>

@@ -171,6 +171,11 @@ static tn_code wait_idle(tn_backend_device *device) {
 static const tn_kernel *const rows[] = {ROW(TN_ROLE_PRIMAL), ROW(TN_ROLE_FORWARD),
                                         ROW(TN_ROLE_VJP)};
 
+static const void *find_extension(const char *name, uint32_t version) {
+    static const tn_sharing_extension host_memory = {.size = sizeof host_memory, .device_type = 1};
+    return version <= 1 && strcmp(name, TN_EXTENSION_SHARING) == 0 ? &host_memory : NULL;
+}
+
 static const tn_backend backend = {
     .size = sizeof(tn_backend),
     .abi_major = TN_ABI_MAJOR,
@@ -186,6 +191,7 @@ static const tn_backend backend = {
     .copy_in = copy_in,
     .copy_out = copy_out,
     .wait = wait_idle,
+    .extension = find_extension,
 };
 
 const tn_backend *tenon_backend_entry(const tn_host *new_host) {

@@ -124,6 +124,11 @@ static const tn_kernel *const kernels[] = {
     &cpu_attention_kernels[2],
 };
 
+static const void *find_extension(const char *name, uint32_t version) {
+    static const tn_sharing_extension host_memory = {.size = sizeof host_memory, .device_type = 1};
+    return version <= 1 && strcmp(name, TN_EXTENSION_SHARING) == 0 ? &host_memory : NULL;
+}
+
 static const tn_backend backend = {
     .size = sizeof backend,
     .abi_major = TN_ABI_MAJOR,
@@ -139,6 +144,7 @@ static const tn_backend backend = {
     .copy_in = copy_in,
     .copy_out = copy_out,
     .wait = wait_device,
+    .extension = find_extension,
 };
 
 const tn_backend *tenon_backend_entry(const tn_host *host) {
