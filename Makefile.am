@@ -39,11 +39,10 @@ all-local:
 	$(AM_V_at)test -L .libs/tenon-backends || $(LN_S) . .libs/tenon-backends
 CLEANFILES += tenon-backends
 
-.PHONY: test-programs
+.PHONY: test-programs check-full check-programs check-seeds fuzz op-reference $(FULL_CHECKS)
 test-programs: $(check_LTLIBRARIES) $(check_PROGRAMS)
 
 # The long checks. Each is a target that its folder lists in FULL_CHECKS.
-.PHONY: check-full check-programs $(FULL_CHECKS)
 check-full: check
 	$(MAKE) $(AM_MAKEFLAGS) $(FULL_CHECKS)
 

@@ -2,6 +2,5 @@
 check_PROGRAMS += docs/op_reference
 docs_op_reference_LDADD = libcore.la
 
-.PHONY: op-reference
 op-reference: docs/op_reference$(EXEEXT)
 	docs/op_reference >$(srcdir)/docs/ops.md

@@ -2,7 +2,7 @@ AUTODIFF_TESTS = tests/autodiff tests/composition tests/control tests/custom tes
 	tests/flow
 check_PROGRAMS += $(AUTODIFF_TESTS)
 TESTS += $(AUTODIFF_TESTS) tests/autodiff_examples.sh
-EXTRA_DIST += tests/fixture.h tests/autodiff_examples.sh
+EXTRA_DIST += tests/autodiff_examples.sh
 tests_autodiff_LDADD = $(TEST_LIBS)
 tests_composition_LDADD = $(TEST_LIBS)
 tests_control_LDADD = $(TEST_LIBS)

@@ -1,5 +1,4 @@
 # Files, StableHLO text, the command and the vendor kit.
-AM_TESTS_ENVIRONMENT += CC='$(CC)'; export CC;
 IO_SHELL_TESTS = tests/loader.sh tests/run.sh tests/vendor_kit.sh
 TESTS += $(IO_SHELL_TESTS)
 EXTRA_DIST += $(IO_SHELL_TESTS) tests/command.bash tests/plugins/odd.c tests/programs/forms.mlir
@@ -42,6 +41,5 @@ check-written-stablehlo: all tests/round_trip$(EXEEXT)
 	ROUND_TRIP_FOLDER=$$folder tests/round_trip && $(PYTHON) $(srcdir)/tests/parse_with_jax.py "$$folder"
 
 EXTRA_DIST += tests/fuzz/readers.c tests/fuzz/run.sh
-.PHONY: fuzz
 fuzz: all tests/round_trip$(EXEEXT)
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/fuzz/run.sh
