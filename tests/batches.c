@@ -231,7 +231,7 @@ static tn_value small_backbone(const tn_batch_values *batch, tn_communicator *ra
     return tn_layer_norm(tn_squeeze(x, 1), NULL, NULL, 1e-5);
 }
 
-static tn_status record_training(const tn_batch *batch, const tn_layout *layout,
+static tn_status record_training(const tn_batch *batch, const tn_shard_layout *layout,
                                  tn_optimizer *adamw) {
     tn_batch_values values = {.size = sizeof values};
     tn_batch_inputs(graph, batch, &values);
@@ -250,18 +250,18 @@ static tn_status record_training(const tn_batch *batch, const tn_layout *layout,
 static tn_status set_up_training(bool sharded) {
     const tn_example example = {.inputs = TOKENS(1, 2, 3), .labels = TOKENS(1, 2, 3)};
     tn_batch *batch = NULL;
-    tn_layout *layout = NULL;
+    tn_shard_layout *layout = NULL;
     tn_optimizer *adamw = NULL;
     tn_status status = tn_collate(device, TN_PACKED_CAUSAL, &example, 1, NULL, &batch);
     if (!status && sharded) {
-        status = tn_layout_new(NULL, TN_SHAPE(4), 4, &layout);
+        status = tn_shard_layout_new(NULL, TN_SHAPE(4), 4, &layout);
     }
     status =
         status ? status
                : tn_adamw_new(store, store, OPTIONS(tn_optimizer_options, .loss_scale = 2), &adamw);
     status = status ? status : record_training(batch, layout, adamw);
     tn_optimizer_free(adamw);
-    tn_layout_free(layout);
+    tn_shard_layout_free(layout);
     tn_batch_free(batch);
     return status;
 }

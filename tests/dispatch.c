@@ -149,7 +149,8 @@ static tn_status run_reproducer(tn_device *device, const char *message) {
         snprintf(name, sizeof(name), "arg%zu", i);
         values[i] = tn_store_variable(graph, inputs, name);
     }
-    tn_module_call(graph, module, values, &values[4]);
+    tn_module_call(graph, module, values, tn_store_count(inputs), &values[4],
+                   tn_module_result_count(module));
     tn_tensor *result = NULL;
     tn_status status = tn_eval(device, values[4], &result);
     tn_tensor_release(result);

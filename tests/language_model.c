@@ -42,8 +42,8 @@ static tn_value shard(const language_model *model, tn_value whole) {
     if (!model->layout) {
         return whole;
     }
-    int64_t start = tn_layout_start(model->layout);
-    return tn_slice_axis(whole, 0, start, start + tn_layout_width(model->layout));
+    int64_t start = tn_shard_layout_start(model->layout);
+    return tn_slice_axis(whole, 0, start, start + tn_shard_layout_width(model->layout));
 }
 
 static tn_value embed(const language_model *model, const tn_batch_side *side) {

@@ -15,7 +15,7 @@ typedef struct language_model {
     tn_value mixer;
     tn_value down; /* a low-rank adapter of the head */
     tn_value up;
-    const tn_layout *layout; /* may be NULL */
+    const tn_shard_layout *layout; /* may be NULL */
     tn_backbone backbone;
     bool adapts;
 } language_model;

@@ -185,7 +185,7 @@ START_TEST(rotary_turns_halves_or_neighbours) {
     tn_value frequencies = FLOATS(TN_SHAPE(2), M_PI_4, M_PI_2);
     tn_value halves = tn_rotary(x, positions, frequencies, TN_ROTARY_HALVES);
     ck_value(device, halves, 1e-6, 1, 2, 3, 4, -3, -2, 1, -4);
-    ck_value(device, tn_rotary(x, positions, frequencies, TN_ROTARY_NEIGHBOURS), 1e-6, 1, 2, 3, 4,
+    ck_value(device, tn_rotary(x, positions, frequencies, TN_ROTARY_INTERLEAVED), 1e-6, 1, 2, 3, 4,
              -2, 1, -3, -4);
     ck_same(tn_grad(nn_total(tn_square(halves)), x), tn_scale(x, 2), 1e-6);
 }

@@ -34,11 +34,11 @@ static void open_device(void) {
 }
 
 /* Uneven shards. From two ranks on, the last is all padding. */
-static tn_layout *new_layout(tn_communicator *ranks) {
+static tn_shard_layout *new_layout(tn_communicator *ranks) {
     static const int64_t widths[MAX_RANKS][MAX_RANKS] = {{16}, {12, 4}, {3, 9, 4}, {1, 6, 4, 5}};
     int32_t size = tn_communicator_count(ranks);
-    tn_layout *layout;
-    ck_ok(tn_layout_new(ranks, widths[size - 1], (size_t)size, LM_VOCABULARY, &layout));
+    tn_shard_layout *layout;
+    ck_ok(tn_shard_layout_new(ranks, widths[size - 1], (size_t)size, LM_VOCABULARY, &layout));
     return layout;
 }
 
@@ -137,7 +137,7 @@ START_TEST(collectives_work_in_loops_and_checkpoints) {
 END_TEST
 
 START_TEST(a_sharded_loss_has_higher_derivatives) {
-    tn_layout *layout = new_layout(world);
+    tn_shard_layout *layout = new_layout(world);
     tn_value results[2][2];
     language_model model = lm_new();
     model.layout = layout;
@@ -151,7 +151,7 @@ START_TEST(a_sharded_loss_has_higher_derivatives) {
         tn_jvp(&sums[i], 1, &model.down, 1, &model.down, &results[i][1]);
     }
     ck_all_same(results[0], results[1], 1e-3);
-    tn_layout_free(layout);
+    tn_shard_layout_free(layout);
 }
 END_TEST
 
@@ -174,7 +174,7 @@ START_TEST(every_kind_gives_one_process_s_loss) {
     } cases[] = {
         {0, 0, true, false}, {0.1, 3, true, false}, {0.1, 0, false, false}, {0.2, 3, true, true}};
     tn_batch_kind kind = _i + 1;
-    tn_layout *layout = new_layout(world);
+    tn_shard_layout *layout = new_layout(world);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         nn_restart();
         language_model model = lm_new();
@@ -192,7 +192,7 @@ START_TEST(every_kind_gives_one_process_s_loss) {
         lm_results(&model, alone, NULL, expected);
         ck_all_same(actual, expected, 1e-5);
     }
-    tn_layout_free(layout);
+    tn_shard_layout_free(layout);
 }
 END_TEST
 
@@ -220,11 +220,11 @@ START_TEST(collectives_do_not_grow_with_the_chunks) {
     ck_ok(tn_communicator_new(OPTIONS(tn_transport, .all_reduce = count_all_reduce,
                                       .all_gather = count_all_gather, .broadcast = count_broadcast),
                               &calls, rank, count, &counting));
-    tn_layout *layout = new_layout(counting);
+    tn_shard_layout *layout = new_layout(counting);
     for (int64_t chunk = 6; chunk > 0; chunk -= 4) {
         nn_restart();
         tn_value inputs[] = {RANDOM(TN_F32, 1, 6, 3),
-                             RANDOM(TN_F32, 2, tn_layout_width(layout), 3)};
+                             RANDOM(TN_F32, 2, tn_shard_layout_width(layout), 3)};
         tn_loss loss =
             tn_head_loss(inputs[0], OPTIONS(tn_head, .layout = layout, .weight = inputs[1]),
                          INTS(TN_SHAPE(6), 0, 1, 2, 5, 9, 10),
@@ -238,7 +238,7 @@ START_TEST(collectives_do_not_grow_with_the_chunks) {
         ck_ok(nn_run(tn_concatenate(gradients, 2, 0)));
         ck_assert_int_eq(calls, 3);
     }
-    tn_layout_free(layout);
+    tn_shard_layout_free(layout);
     tn_communicator_release(counting);
 }
 END_TEST
@@ -255,7 +255,7 @@ static void shard_the_table(const char *name, const tn_tensor *parameter, tn_par
 typedef struct grid {
     tn_communicator *shards;
     tn_communicator *replicas;
-    tn_layout *layout;
+    tn_shard_layout *layout;
     tn_optimizer *sgd;
 } grid;
 
@@ -275,7 +275,7 @@ static grid open_grid(void) {
 
 static void close_grid(grid ranks) {
     tn_optimizer_free(ranks.sgd);
-    tn_layout_free(ranks.layout);
+    tn_shard_layout_free(ranks.layout);
     tn_communicator_release(ranks.shards);
     tn_communicator_release(ranks.replicas);
 }
@@ -289,8 +289,8 @@ static tn_value add_parameter(const char *name, tn_value value) {
 }
 
 static tn_value own_rows(const grid *ranks, tn_value table) {
-    int64_t start = tn_layout_start(ranks->layout);
-    return tn_slice_axis(table, 0, start, start + tn_layout_width(ranks->layout));
+    int64_t start = tn_shard_layout_start(ranks->layout);
+    return tn_slice_axis(table, 0, start, start + tn_shard_layout_width(ranks->layout));
 }
 
 /* Each replica takes its share of the documents, which have different numbers of tokens. */
@@ -301,7 +301,7 @@ static tn_loss replica_loss(const grid *ranks, bool has_bad_label) {
     size_t limit = (index + 1) * LM_EXAMPLES / replicas;
     language_model model = lm_new();
     model.mixer = add_parameter("mixer", model.mixer);
-    int64_t start = tn_layout_start(ranks->layout);
+    int64_t start = tn_shard_layout_start(ranks->layout);
     model.table = tn_pad_axis(add_parameter("table", own_rows(ranks, model.table)), 0, start, 0);
     model.layout = ranks->layout;
     tn_batch_values batch = lm_batch(TN_PACKED_SEQ2SEQ, first, limit - first, true, NULL);
@@ -364,22 +364,25 @@ END_TEST
 START_TEST(a_bad_layout_fails_on_every_rank) {
     bool is_odd_one = rank == count - 1;
     int64_t widths[MAX_RANKS] = {is_odd_one ? 0 : 4, 4, 4, 4};
-    tn_layout *layout;
-    ck_fails(tn_layout_new(world, widths, (size_t)count, 3, &layout), TN_INVALID, "a width of 0");
+    tn_shard_layout *layout;
+    ck_fails(tn_shard_layout_new(world, widths, (size_t)count, 3, &layout), TN_INVALID,
+             "a width of 0");
     widths[0] = 4;
-    ck_fails(tn_layout_new(world, widths, (size_t)count, 17, &layout), TN_INVALID, "does not fit");
+    ck_fails(tn_shard_layout_new(world, widths, (size_t)count, 17, &layout), TN_INVALID,
+             "does not fit");
     if (count > 1) {
-        ck_fails(tn_layout_new(world, widths, (size_t)count, is_odd_one ? 3 : 4, &layout),
+        ck_fails(tn_shard_layout_new(world, widths, (size_t)count, is_odd_one ? 3 : 4, &layout),
                  TN_INVALID, "differ");
         widths[0] += is_odd_one;
-        ck_fails(tn_layout_new(world, widths, (size_t)count, 3, &layout), TN_INVALID, "differ");
+        ck_fails(tn_shard_layout_new(world, widths, (size_t)count, 3, &layout), TN_INVALID,
+                 "differ");
     }
     layout = new_layout(world);
-    tn_value weight = RANDOM(TN_F32, 1, tn_layout_width(layout) + is_odd_one, 2);
+    tn_value weight = RANDOM(TN_F32, 1, tn_shard_layout_width(layout) + is_odd_one, 2);
     tn_head_loss(RANDOM(TN_F32, 2, 2, 2), OPTIONS(tn_head, .layout = layout, .weight = weight),
                  INTS(TN_SHAPE(2), 0, 1), NULL);
     ck_fails(tn_communicator_agree(world, tn_graph_status(graph)), TN_INVALID, "must have");
-    tn_layout_free(layout);
+    tn_shard_layout_free(layout);
 }
 END_TEST
 

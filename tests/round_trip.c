@@ -115,7 +115,8 @@ static void run_text(const program *sample, const char *text, tn_tensor **out_te
         }
         inputs[i] = tn_input(graph, "x", type.dtype, shape, (size_t)type.rank);
     }
-    tn_module_call(graph, module, inputs, outputs);
+    tn_module_call(graph, module, inputs, tn_module_argument_count(module), outputs,
+                   tn_module_result_count(module));
     tn_module_free(module);
     run(sample, graph, outputs, out_tensors);
     tn_graph_free(graph);

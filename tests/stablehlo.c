@@ -16,7 +16,7 @@ static tn_status try_text(const char *text, size_t length, tn_device *device) {
     TN_TRY(tn_module_parse("p", text, length, &module));
     tn_graph *graph = tn_graph_new();
     tn_value results[1];
-    tn_module_call(graph, module, NULL, results);
+    tn_module_call(graph, module, NULL, 0, results, tn_module_result_count(module));
     tn_module_free(module);
     tn_program *program = NULL;
     tn_status status =
@@ -63,11 +63,15 @@ START_TEST(a_loaded_program_is_differentiated_on_any_size) {
     tn_graph *graph = tn_graph_new();
     tn_value x = test_value(graph, device, TN_F32, TN_SHAPE(3), TEST_DATA(1, 2, 3));
     tn_value cube;
-    tn_module_call(graph, module, &x, &cube);
+    tn_module_call(graph, module, &x, 1, &cube, 1);
     ck_value(device, tn_grad(tn_sum(cube, TN_ALL_AXES, false), x), 0, 3, 12, 27);
     x = tn_convert(x, TN_F64);
-    tn_module_call(graph, module, &x, &cube);
+    tn_module_call(graph, module, &x, 1, &cube, 1);
     ck_fails(tn_graph_status(graph), TN_INVALID, "p:1:1: @cube: argument 0 is tensor<3xf64>");
+    tn_graph *miscounted = tn_graph_new();
+    tn_module_call(miscounted, module, NULL, 0, NULL, 0);
+    ck_fails(tn_graph_status(miscounted), TN_INVALID, "1 results, not 0 and 0");
+    tn_graph_free(miscounted);
     tn_graph_free(graph);
     tn_module_free(module);
     tn_device_release(device);
@@ -170,7 +174,7 @@ static tn_status read_and_write(const tn_text *text) {
     TN_TRY(tn_module_parse("p", text->data, text->length, &module));
     tn_graph *graph = tn_graph_new();
     tn_value result;
-    tn_module_call(graph, module, NULL, &result);
+    tn_module_call(graph, module, NULL, 0, &result, tn_module_result_count(module));
     tn_module_free(module);
     char *written;
     tn_status status = tn_stablehlo_write(graph, &result, 1, NULL, &written);

@@ -153,6 +153,13 @@ void tn_options_copy(void *target, size_t size, const void *source) {
     memcpy(target, &own_size, sizeof(own_size));
 }
 
+tn_status tn_options_check(const void *options, const char *type) {
+    if (!options || stated_size(options, SIZE_MAX) >= sizeof(uint32_t)) {
+        return NULL;
+    }
+    return tn_status_new(TN_INVALID, "the field `size` of a %s must be set to its sizeof", type);
+}
+
 void tn_options_store(void *target, const void *source, size_t size) {
     size_t bytes = stated_size(target, size);
     if (bytes > sizeof(uint32_t)) {

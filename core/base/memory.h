@@ -53,9 +53,14 @@ bool tn_vector_grow(tn_arena *arena, void *items_pointer, size_t *capacity, size
          ? ((vector)->items[(vector)->count] = (__VA_ARGS__), (vector)->count++, true)             \
          : false)
 
-/* Copies a size-prefixed struct of the caller's, which may be NULL, shorter or longer, over a
- * zeroed one of ours. */
+/* Copies a size-prefixed struct, which may be NULL, shorter or longer, over a zeroed one of ours.
+ */
 void tn_options_copy(void *target, size_t size, const void *source);
+/* Refuses a struct of the caller's whose size was never set, since none of it would be read. */
+tn_status tn_options_check(const void *options, const char *type);
+/* Both of those. `target` is filled even on failure. */
+#define TN_READ_OPTIONS(type, target, source)                                                      \
+    (tn_options_copy((type *){target}, sizeof(type), (source)), tn_options_check((source), #type))
 /* The other way: fills as much of the caller's struct as its size allows. */
 void tn_options_store(void *target, const void *source, size_t size);
 

@@ -24,7 +24,7 @@ tn_status tn_communicator_new(const tn_transport *transport, void *context, int3
     }
     *out_communicator = NULL;
     tn_transport own;
-    tn_options_copy(&own, sizeof own, transport);
+    TN_TRY(TN_READ_OPTIONS(tn_transport, &own, transport));
     if (!own.all_reduce || !own.all_gather || !own.broadcast) {
         return tn_status_new(TN_INVALID, "a transport needs all_reduce, all_gather and broadcast");
     }

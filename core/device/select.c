@@ -72,7 +72,7 @@ tn_status tn_list_backends(const tn_device_options *given, tn_backend_visitor vi
         return tn_status_new(TN_INVALID, "tn_list_backends: the visitor is NULL");
     }
     tn_device_options options;
-    tn_options_copy(&options, sizeof(options), given);
+    TN_TRY(TN_READ_OPTIONS(tn_device_options, &options, given));
     tn_arena arena = {0};
     tn_plugin_files files = {0};
     tn_status status = tn_plugin_scan(options.backend_path, &arena, &files);
@@ -158,7 +158,7 @@ tn_status tn_device_open(const char *name, const tn_device_options *given, tn_de
     }
     *out_device = NULL;
     tn_device_options options;
-    tn_options_copy(&options, sizeof(options), given);
+    TN_TRY(TN_READ_OPTIONS(tn_device_options, &options, given));
     name = name ? name : tn_environment(TN_ENV_BACKEND);
     if (!name) {
         return open_best(&options, out_device);

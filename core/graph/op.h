@@ -8,6 +8,9 @@
 /* Ops that the core handles itself. With those of <tenon/backend.h>, where a result's type does not
  * follow from the operands, the node has it in the attributes `dtype` and `shape`. */
 enum {
+    /* They never reach a plugin or a file, so their numbers may move. */
+    TN_OP_FIRST_PRIVATE = 256,
+
     /* Defined in core/graph, like PARAMETER {dtype, shape, number, name} and
      * CONSTANT {dtype, shape, value}. */
     TN_OP_VARIABLE = TN_OP_FIRST_PRIVATE, /* () {dtype, shape, tensor, name} */

@@ -242,7 +242,7 @@ tn_status tn_store_load(tn_store *store, const char *path, const tn_load_options
         return tn_status_new(TN_INVALID, "tn_store_load needs a store and a path");
     }
     loader load = {.store = store};
-    tn_options_copy(&load.options, sizeof load.options, options);
+    TN_TRY(TN_READ_OPTIONS(tn_load_options, &load.options, options));
     if (load.options.float_dtype && !tn_dtype_is_float(load.options.float_dtype)) {
         return tn_status_new(TN_INVALID, "float_dtype is %s, which is not a float type",
                              tn_dtype_name(load.options.float_dtype));

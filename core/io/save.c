@@ -149,7 +149,7 @@ tn_status tn_store_save(const tn_store *store, const char *path, const tn_save_o
         return tn_status_new(TN_INVALID, "tn_store_save needs a store and a path");
     }
     saver save = {0};
-    tn_options_copy(&save.options, sizeof save.options, options);
+    TN_TRY(TN_READ_OPTIONS(tn_save_options, &save.options, options));
     if (save.options.float_dtype && !tn_dtype_is_float(save.options.float_dtype)) {
         return tn_status_new(TN_INVALID, "float_dtype is %s, which is not a float type",
                              tn_dtype_name(save.options.float_dtype));

@@ -136,7 +136,7 @@ static tn_value run_backbone(const request *call, tn_backbone backbone, void *co
                             "tn_packed_seq2seq_loss: the encoder's boundaries must start at 0, end "
                             "at the number of tokens and never fall");
     }
-    const tn_layout *layout = call->head.layout;
+    const tn_shard_layout *layout = call->head.layout;
     tn_value hidden = backbone(batch, layout ? layout->communicator : NULL, context);
     if (tn_value_rank(hidden) == 0 ||
         !tn_shape_matches(call->graph, tn_row_type(hidden->type, TN_I32), batch->labels->type)) {
@@ -148,11 +148,13 @@ static tn_value run_backbone(const request *call, tn_backbone backbone, void *co
 
 static tn_loss batch_loss(request call, const tn_batch_values *batch, tn_backbone backbone,
                           void *context, const tn_head *head, const tn_loss_options *options) {
-    tn_options_copy(&call.batch, sizeof call.batch, batch);
-    tn_options_copy(&call.head, sizeof call.head, head);
-    tn_options_copy(&call.options, sizeof call.options, options);
+    tn_status unsized_batch = TN_READ_OPTIONS(tn_batch_values, &call.batch, batch);
+    tn_status unsized_head = TN_READ_OPTIONS(tn_head, &call.head, head);
     call.graph =
         tn_values_graph(TN_VALUES(call.batch.labels, call.batch.decoder.ids, call.head.weight));
+    tn_graph_fail_with(call.graph, unsized_batch);
+    tn_graph_fail_with(call.graph, unsized_head);
+    tn_graph_fail_with(call.graph, TN_READ_OPTIONS(tn_loss_options, &call.options, options));
     tn_value hidden = NULL;
     if (!backbone) {
         refuse(&call, TN_NONE, "the backbone is NULL");

@@ -240,7 +240,7 @@ tn_status tn_collate(tn_device *device, tn_batch_kind kind, const tn_example *ex
     }
     *out_batch = NULL;
     collation job = {.device = device, .examples = examples, .count = count};
-    tn_options_copy(&job.options, sizeof job.options, options);
+    TN_TRY(TN_READ_OPTIONS(tn_collate_options, &job.options, options));
     job.batch = tn_allocate(1, sizeof *job.batch);
     if (!job.batch) {
         return tn_out_of_memory();

@@ -24,7 +24,7 @@ enum {
 typedef struct shard {
     tn_head head;
     tn_value bias;
-    tn_layout layout; /* without the caller's, a width of 0 until the logits show it */
+    tn_shard_layout layout; /* without the caller's, a width of 0 until the logits show it */
 } shard;
 
 static tn_value project(const shard *own, tn_value rows) {
@@ -76,7 +76,7 @@ static void summarise_chunk(tn_graph *graph, const tn_value *arguments, tn_value
     if (own->bias) {
         logits = tn_add(logits, tn_round_parameter(own->bias, logits->type.dtype));
     }
-    double real = (double)tn_layout_real(&own->layout);
+    double real = (double)tn_shard_layout_real(&own->layout);
     tn_value local = tn_add_scalar(arguments[1], (double)-own->layout.start);
     tn_value owned =
         tn_and(tn_compare_scalar(local, TN_GE, 0), tn_compare_scalar(local, TN_LT, real));
@@ -162,9 +162,9 @@ tn_loss tn_head_loss(tn_value hidden, const tn_head *head, tn_value labels,
         return (tn_loss){poison, poison};
     }
     tn_loss_options chosen;
-    tn_options_copy(&chosen, sizeof chosen, options);
+    tn_graph_fail_with(tn_value_graph(hidden), TN_READ_OPTIONS(tn_loss_options, &chosen, options));
     shard own = {.bias = chosen.bias};
-    tn_options_copy(&own.head, sizeof own.head, head);
+    tn_graph_fail_with(tn_value_graph(hidden), TN_READ_OPTIONS(tn_head, &own.head, head));
     if (own.head.weight && !own.head.projection && !own.head.layout) {
         return tn_lm_loss(hidden, own.head.weight, labels, options);
     }

@@ -107,7 +107,7 @@ tn_value tn_parameter(tn_graph *graph, tn_store *store, const char *name, const 
         return tn_graph_fail(graph, "tn_parameter needs a store and a name");
     }
     tn_init own;
-    tn_options_copy(&own, sizeof own, init);
+    tn_graph_fail_with(graph, TN_READ_OPTIONS(tn_init, &own, init));
     if (own.dtype == 0) {
         own.dtype = TN_F32;
     }

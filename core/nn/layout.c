@@ -6,7 +6,7 @@
 
 #include <tenon/indexing.h>
 
-static tn_status fill_layout(const int64_t *widths, size_t count, tn_layout *layout) {
+static tn_status fill_layout(const int64_t *widths, size_t count, tn_shard_layout *layout) {
     int32_t ranks = tn_communicator_count(layout->communicator);
     if (!widths || count != (size_t)ranks) {
         return tn_status_new(TN_INVALID, "a layout needs a width for each of the %d ranks", ranks);
@@ -34,7 +34,7 @@ static tn_status fill_layout(const int64_t *widths, size_t count, tn_layout *lay
 }
 
 /* Collective. `first` has room for the widths and the vocabulary of the first rank. */
-static tn_status compare_layouts(const tn_layout *layout, const int64_t *widths, size_t count,
+static tn_status compare_layouts(const tn_shard_layout *layout, const int64_t *widths, size_t count,
                                  int64_t *first) {
     memcpy(first, widths, count * sizeof *widths);
     first[count] = layout->vocabulary;
@@ -48,13 +48,13 @@ static tn_status compare_layouts(const tn_layout *layout, const int64_t *widths,
     return tn_communicator_agree(layout->communicator, status);
 }
 
-tn_status tn_layout_new(tn_communicator *communicator, const int64_t *widths, size_t count,
-                        int64_t vocabulary, tn_layout **out_layout) {
-    tn_layout *layout = tn_allocate(1, sizeof *layout);
+tn_status tn_shard_layout_new(tn_communicator *communicator, const int64_t *widths, size_t count,
+                              int64_t vocabulary, tn_shard_layout **out_layout) {
+    tn_shard_layout *layout = tn_allocate(1, sizeof *layout);
     int64_t *first = tn_allocate((size_t)tn_communicator_count(communicator) + 1, sizeof *first);
     tn_status status = tn_out_of_memory();
     if (!out_layout) {
-        status = tn_status_new(TN_INVALID, "tn_layout_new: the result has no place");
+        status = tn_status_new(TN_INVALID, "tn_shard_layout_new: the result has no place");
     } else if (layout && first) {
         layout->communicator = tn_communicator_retain(communicator);
         layout->vocabulary = vocabulary;
@@ -66,7 +66,7 @@ tn_status tn_layout_new(tn_communicator *communicator, const int64_t *widths, si
     }
     tn_free(first);
     if (status) {
-        tn_layout_free(layout);
+        tn_shard_layout_free(layout);
     }
     if (out_layout) {
         *out_layout = status ? NULL : layout;
@@ -74,22 +74,22 @@ tn_status tn_layout_new(tn_communicator *communicator, const int64_t *widths, si
     return status;
 }
 
-void tn_layout_free(tn_layout *layout) {
+void tn_shard_layout_free(tn_shard_layout *layout) {
     if (layout) {
         tn_communicator_release(layout->communicator);
         tn_free(layout);
     }
 }
 
-int64_t tn_layout_start(const tn_layout *layout) {
+int64_t tn_shard_layout_start(const tn_shard_layout *layout) {
     return layout ? layout->start : 0;
 }
 
-int64_t tn_layout_width(const tn_layout *layout) {
+int64_t tn_shard_layout_width(const tn_shard_layout *layout) {
     return layout ? layout->width : 0;
 }
 
-tn_value tn_sharded_embedding(tn_value shard, tn_value ids, const tn_layout *layout) {
+tn_value tn_sharded_embedding(tn_value shard, tn_value ids, const tn_shard_layout *layout) {
     if (!layout) {
         return tn_embedding(shard, ids);
     }

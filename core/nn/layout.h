@@ -4,7 +4,7 @@
 
 #include <tenon/head.h>
 
-struct tn_layout {
+struct tn_shard_layout {
     tn_communicator *communicator;
     int64_t vocabulary;
     int64_t widest; /* of all the shards */
@@ -13,7 +13,7 @@ struct tn_layout {
 };
 
 /* How many of this rank's classes are not padding. */
-static inline int64_t tn_layout_real(const tn_layout *layout) {
+static inline int64_t tn_shard_layout_real(const tn_shard_layout *layout) {
     int64_t left = layout->vocabulary - layout->start;
     if (left < 0) {
         return 0;

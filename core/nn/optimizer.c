@@ -202,7 +202,7 @@ static tn_status new_optimizer(const tn_update_rule *rule, tn_store *parameters,
                              tn_device_name(tn_store_device(state)));
     }
     tn_optimizer draft = {.rule = rule, .parameters = parameters, .state = state};
-    tn_options_copy(&draft.options, sizeof draft.options, options);
+    TN_TRY(TN_READ_OPTIONS(tn_optimizer_options, &draft.options, options));
     fill_defaults(&draft.options);
     TN_TRY(check_options(&draft.options));
     tn_optimizer *optimizer = tn_allocate(1, sizeof *optimizer);

@@ -221,7 +221,7 @@ tn_value tn_attention(tn_value q, tn_value k, tn_value v, const tn_attention_opt
         return poison;
     }
     tn_attention_options own;
-    tn_options_copy(&own, sizeof own, options);
+    tn_graph_fail_with(tn_value_graph(q), TN_READ_OPTIONS(tn_attention_options, &own, options));
     if (q->type.rank != 3 || k->type.rank != 3 || v->type.rank != 3) {
         return batched_attention(q, k, v, &own);
     }

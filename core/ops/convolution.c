@@ -486,7 +486,7 @@ tn_value tn_convolution(tn_value x, tn_value kernel, const tn_convolution_option
                                "the input needs a batch axis and a feature axis");
     }
     tn_convolution_options given;
-    tn_options_copy(&given, sizeof(given), options);
+    tn_graph_fail_with(tn_value_graph(x), TN_READ_OPTIONS(tn_convolution_options, &given, options));
     int32_t spatial = rank - SPATIAL;
     convolution form = {
         .window = {.strides = tn_dims_or(given.strides, spatial, 1),

@@ -260,8 +260,8 @@ const tn_op_family tn_cross_entropy_ops = {"Cross-entropy", defs, TN_COUNT_OF(de
 static tn_loss cross_entropy(tn_value logits, tn_value labels, const tn_loss_options *options,
                              bool per_token) {
     tn_loss_options own;
-    tn_options_copy(&own, sizeof own, options);
     tn_graph *graph = tn_values_graph(TN_VALUES(logits, labels));
+    tn_graph_fail_with(graph, TN_READ_OPTIONS(tn_loss_options, &own, options));
     if (own.shift == TN_ON || own.boundaries || own.bias) {
         tn_graph_refuse(graph, "tenon.cross_entropy", TN_VALUES(logits, labels),
                         "shift, boundaries and bias are options of tn_lm_loss alone");

@@ -167,7 +167,7 @@ static void fill_definition(tn_custom_op *op, const tn_custom_op_definition *use
 tn_status tn_custom_op_new(const tn_custom_op_definition *definition, tn_custom_op **out_op) {
     *out_op = NULL;
     tn_custom_op_definition user = {0};
-    tn_options_copy(&user, sizeof(user), definition);
+    TN_TRY(TN_READ_OPTIONS(tn_custom_op_definition, &user, definition));
     TN_TRY(check_definition(&user));
     tn_custom_op *op = tn_allocate(1, sizeof(*op));
     if (!op) {

@@ -266,8 +266,8 @@ void tn_custom_derivative(tn_function function, const tn_derivative_rules *rules
                           const tn_value *arguments, size_t argument_count, tn_value *out_results,
                           size_t result_count) {
     tn_derivative_rules given = {0};
-    tn_options_copy(&given, sizeof(given), rules);
     tn_graph *graph = tn_checked_graph("custom_derivative", arguments, argument_count);
+    tn_graph_fail_with(graph, TN_READ_OPTIONS(tn_derivative_rules, &given, rules));
     const tn_block *body = tn_record_function(graph, "custom_derivative", function, context,
                                               arguments, argument_count, result_count);
     if (!body) {

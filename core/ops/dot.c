@@ -79,7 +79,7 @@ tn_value tn_dot_general(tn_value lhs, tn_dot_axes lhs_axes, tn_value rhs, tn_dot
         return poison;
     }
     tn_product_options chosen = {0};
-    tn_options_copy(&chosen, sizeof(chosen), options);
+    tn_graph_fail_with(tn_value_graph(lhs), TN_READ_OPTIONS(tn_product_options, &chosen, options));
     return tn_emit_dot(&sides[0], &sides[1], chosen);
 }
 

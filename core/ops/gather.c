@@ -259,7 +259,8 @@ tn_value tn_gather(tn_value x, tn_value indices, const tn_gather_dimensions *dim
         return poison;
     }
     tn_gather_dimensions given;
-    tn_options_copy(&given, sizeof(given), dimensions);
+    tn_graph_fail_with(tn_value_graph(x),
+                       TN_READ_OPTIONS(tn_gather_dimensions, &given, dimensions));
     return tn_emit(
         tn_value_graph(x), TN_OP_GATHER, TN_VALUES(x, indices),
         TN_ATTRS(TN_INTS(names.window_axes, given.offset_dims, given.offset_count),

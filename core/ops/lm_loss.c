@@ -462,7 +462,7 @@ tn_loss tn_lm_loss(tn_value hidden, tn_value weight, tn_value labels,
         return (tn_loss){poison, poison};
     }
     tn_loss_options own;
-    tn_options_copy(&own, sizeof own, options);
+    tn_graph_fail_with(tn_value_graph(hidden), TN_READ_OPTIONS(tn_loss_options, &own, options));
     tn_dtype dtype = hidden->type.dtype;
     bool shift = own.shift != TN_OFF;
     int64_t stored = weight->type.rank > 0 ? weight->type.shape[0] : 0;

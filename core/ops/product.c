@@ -236,7 +236,7 @@ tn_value tn_matmul_with(tn_value a, tn_value b, const tn_product_options *option
         return poison;
     }
     tn_product_options chosen = {0};
-    tn_options_copy(&chosen, sizeof(chosen), options);
+    tn_graph_fail_with(tn_value_graph(a), TN_READ_OPTIONS(tn_product_options, &chosen, options));
     tn_attr attrs[2];
     size_t count = 0;
     if (chosen.tf32) {

@@ -87,12 +87,12 @@ const tn_op_family tn_rotary_ops = {"Positions", defs, TN_COUNT_OF(defs)};
 
 tn_value tn_rotary(tn_value x, tn_value positions, tn_value frequencies, tn_rotary_pairs pairs) {
     tn_graph *graph = tn_values_graph(TN_VALUES(x, positions, frequencies));
-    if (pairs != TN_ROTARY_HALVES && pairs != TN_ROTARY_NEIGHBOURS) {
+    if (pairs != TN_ROTARY_HALVES && pairs != TN_ROTARY_INTERLEAVED) {
         return tn_graph_refuse(graph, "tenon.rotary", &x, 1, "unknown pairing %d", pairs);
     }
     if (tn_value_rank(x) == 4 && tn_value_rank(positions) == 1) {
         positions = tn_broadcast_to(positions, x->type.shape, 2);
     }
     return tn_emit(graph, TN_OP_ROTARY, TN_VALUES(x, positions, frequencies),
-                   TN_ATTRS(TN_INT("interleaved", pairs == TN_ROTARY_NEIGHBOURS)));
+                   TN_ATTRS(TN_INT("interleaved", pairs == TN_ROTARY_INTERLEAVED)));
 }

@@ -199,9 +199,9 @@ void tn_scan(tn_function body, void *context, const tn_value *initial, size_t ca
              const tn_value *sequences, size_t sequence_count, const tn_scan_options *options,
              tn_value *out_results, size_t result_count) {
     tn_scan_options settings = {0};
-    tn_options_copy(&settings, sizeof(settings), options);
     tn_graph *graph = tn_checked_graph("scan", initial, carried_count);
     graph = graph ? graph : tn_checked_graph("scan", sequences, sequence_count);
+    tn_graph_fail_with(graph, TN_READ_OPTIONS(tn_scan_options, &settings, options));
     tn_loop loop = {NULL, carried_count, sequence_count, settings.length, settings.reverse};
     size_t count = carried_count + sequence_count;
     tn_value *operands = TN_GRAPH_NEW(graph, tn_value, count);

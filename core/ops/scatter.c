@@ -373,7 +373,8 @@ const tn_op_family tn_scatter_ops = {"Writing by index", defs, TN_COUNT_OF(defs)
 static tn_node *emit_given(const tn_value *operands, size_t count,
                            const tn_scatter_dimensions *dimensions, tn_attr how) {
     tn_scatter_dimensions given;
-    tn_options_copy(&given, sizeof(given), dimensions);
+    tn_graph_fail_with(tn_value_graph(operands[0]),
+                       TN_READ_OPTIONS(tn_scatter_dimensions, &given, dimensions));
     return tn_emit_with_bodies(
         tn_value_graph(operands[0]), TN_OP_SCATTER, operands, count,
         TN_ATTRS(

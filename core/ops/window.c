@@ -70,7 +70,7 @@ static tn_dims on_last_axes(const int64_t *items, size_t count, int32_t rank, in
 bool tn_geometry_from(const char *name, tn_value x, const tn_window *window, bool pooling,
                       tn_geometry *out_geometry) {
     tn_window given;
-    tn_options_copy(&given, sizeof(given), window);
+    tn_graph_fail_with(tn_value_graph(x), TN_READ_OPTIONS(tn_window, &given, window));
     int32_t rank = x->type.rank;
     if (!window || given.count > (size_t)rank || (!pooling && given.count != (size_t)rank)) {
         tn_graph_refuse(tn_value_graph(x), name, &x, 1, "the window needs %s%d axes",

@@ -230,7 +230,7 @@ tn_status tn_compile_graph(tn_device *device, tn_graph *graph, const tn_value *o
     *out_program = NULL;
     TN_TRY(check_outputs(graph, outputs, count));
     tn_compile_options options;
-    tn_options_copy(&options, sizeof(options), given);
+    TN_TRY(TN_READ_OPTIONS(tn_compile_options, &options, given));
     tn_source source = {
         .block = graph->root,
         .outputs = outputs,

@@ -130,6 +130,7 @@ tn_status tn_program_report(tn_program *program, tn_report *out_report) {
     if (!program || !out_report) {
         return tn_status_new(TN_INVALID, "tn_program_report: the program or the report is NULL");
     }
+    TN_TRY(tn_options_check(out_report, "tn_report"));
     tn_report report = {.at_upper_bounds = program->symbol_count > 0};
     tn_executable *executable = NULL;
     tn_device_lock(program->target.device);

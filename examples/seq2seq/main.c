@@ -238,7 +238,8 @@ static tn_status run_session(session *run) {
     if (speaks(run)) {
         printf("ranks: %d on %s, with %lld classes each, connected %s\n",
                tn_communicator_count(run->ranks), tn_device_name(run->device),
-               (long long)tn_layout_width(run->net.layout), direct ? "directly" : "by the host");
+               (long long)tn_shard_layout_width(run->net.layout),
+               direct ? "directly" : "by the host");
     }
     TN_TRY(train(run));
     return test(run);

@@ -16,15 +16,16 @@ static tn_status share_out_words(model *net) {
     for (int32_t rank = 0; widths && rank < count; rank++) {
         widths[rank] = (WORD_COUNT + count - 1) / count;
     }
-    tn_status status = tn_layout_new(net->ranks, widths, (size_t)count, WORD_COUNT, &net->layout);
+    tn_status status =
+        tn_shard_layout_new(net->ranks, widths, (size_t)count, WORD_COUNT, &net->layout);
     free(widths);
     return status;
 }
 
 /* Cuts this rank's rows from one random table, so that any number of ranks starts alike. */
 static tn_status add_word_table(model *net, tn_device *device) {
-    int64_t start = tn_layout_start(net->layout);
-    int64_t limit = start + tn_layout_width(net->layout);
+    int64_t start = tn_shard_layout_start(net->layout);
+    int64_t limit = start + tn_shard_layout_width(net->layout);
     tn_graph *graph = tn_graph_new();
     tn_value table = tn_random_normal(tn_random_key(graph, 1), TN_F32, TN_SHAPE(limit, WIDTH));
     tn_tensor *shard = NULL;
@@ -45,7 +46,7 @@ tn_status model_open(model *net, tn_device *device, tn_communicator *ranks) {
 
 void model_close(model *net) {
     tn_store_free(net->weights);
-    tn_layout_free(net->layout);
+    tn_shard_layout_free(net->layout);
 }
 
 static tn_value word_table(const model *net, tn_graph *graph) {

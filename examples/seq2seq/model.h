@@ -10,7 +10,7 @@
 
 typedef struct model {
     tn_communicator *ranks;
-    tn_layout *layout;
+    tn_shard_layout *layout;
     tn_store *weights;
 } model;
 

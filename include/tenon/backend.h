@@ -3,7 +3,8 @@
  * A plugin `tenon-NAME.so` exports `tenon_backend_entry` and resolves no symbol of the core.
  *
  * Growth. Every struct starts with its size. A reader accepts a shorter one, whose missing fields
- * count as zero, and a longer one, whose extra fields it ignores. Enumerations only grow, and a
+ * count as zero, and a longer one, whose extra fields it ignores. A new field lies past the
+ * struct's earlier size, never in its padding. Enumerations only grow, also into their gaps, and a
  * value that a plugin does not know means "unsupported". An op never changes its meaning.
  *
  * Threads. The core makes one call at a time on a device, from any thread.
@@ -302,9 +303,6 @@ enum {
     /* (key i32 [2]) -> i32. Element n, row-major, is the xor of the two words that
      * Threefry-2x32-20 gives for the counter (n >> 32, n & 0xffffffff). */
     TN_OP_RANDOM_BITS = 211,
-
-    /* Ops from here on are the core's own business and never reach a plugin. */
-    TN_OP_FIRST_PRIVATE = 256,
 };
 
 /* The parts of a composite's derivative. Every role but the primal has the attributes `wanted`,

@@ -5,18 +5,27 @@
 #include <stdbool.h>
 #include <tenon/backend.h>
 
+/* TN_LIST is two arguments: a pointer to the listed items, each evaluated once, and their number.
+ * TN_OPTIONS is a pointer to a struct with its size and the designated fields set, as in
+ * TN_OPTIONS(tn_loss_options, .label_smoothing = 0.1). A struct whose size is 0 is refused. In C++
+ * both last until the end of the statement, and designated fields need C++20. */
 #ifdef __cplusplus
-#include <initializer_list>
 #define TN_BEGIN_DECLARATIONS extern "C" {
 #define TN_END_DECLARATIONS }
 #define TN_LIST(type, ...)                                                                         \
-    std::initializer_list<type>{__VA_ARGS__}.begin(),                                              \
-        std::initializer_list<type>{__VA_ARGS__}.size()
+    tn_temporary<type>::items({__VA_ARGS__}), sizeof(tn_temporary<type>::count({__VA_ARGS__}))
+#define TN_OPTIONS(type, ...) tn_temporary<type>::items({{.size = sizeof(type), __VA_ARGS__}})
+extern "C++" template <class Item> struct tn_temporary {
+    template <size_t Count> static const Item *items(const Item (&list)[Count]) {
+        return list;
+    }
+    template <size_t Count> static char (&count(const Item (&list)[Count]))[Count];
+};
 #else
 #define TN_BEGIN_DECLARATIONS
 #define TN_END_DECLARATIONS
-/* Two arguments: a pointer to the listed items and their number. */
 #define TN_LIST(type, ...) (const type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__}) / sizeof(type)
+#define TN_OPTIONS(type, ...) (&(const type){.size = sizeof(type), __VA_ARGS__})
 #endif
 
 /* Shapes and lists of axes travel as a pointer and a count. */

@@ -21,6 +21,7 @@ enum {
     TN_SAME_POSITION = 2,
 };
 
+/* These two structs never grow. */
 typedef struct tn_tokens {
     const int32_t *ids;
     size_t count;
@@ -63,7 +64,8 @@ TN_EXPORT void tn_batch_free(tn_batch *batch);
 /* Gives the batch's tensors, borrowed and in the order of tn_batch_inputs, and returns how many. */
 TN_EXPORT size_t tn_batch_tensors(const tn_batch *batch, tn_tensor **out_tensors);
 
-/* Padded, its values are [B, T]; packed, they are [N]. All but the mask are i32. */
+/* Padded, its values are [B, T]; packed, they are [N]. All but the mask are i32. This struct never
+ * grows. */
 typedef struct tn_batch_side {
     tn_value ids;
     tn_value positions;  /* from 0 at each document's first token; 0 in unused cells */

@@ -9,23 +9,25 @@ TN_BEGIN_DECLARATIONS
 
 /* Which classes each rank stores. It never changes, so any thread may use it. Graphs and programs
  * do not depend on it. */
-typedef struct tn_layout tn_layout;
+typedef struct tn_shard_layout tn_shard_layout;
 
 /* Collective. `widths` has each rank's number of stored classes, none of them 0, in rank order.
  * Classes from `vocabulary` on are padding, which may fill whole shards. Unless every rank gives
  * the same valid layout, it fails on all of them. */
-TN_EXPORT TN_MUST_USE tn_status tn_layout_new(tn_communicator *communicator, const int64_t *widths,
-                                              size_t count, int64_t vocabulary,
-                                              tn_layout **out_layout);
-TN_EXPORT void tn_layout_free(tn_layout *layout);
+TN_EXPORT TN_MUST_USE tn_status tn_shard_layout_new(tn_communicator *communicator,
+                                                    const int64_t *widths, size_t count,
+                                                    int64_t vocabulary,
+                                                    tn_shard_layout **out_layout);
+TN_EXPORT void tn_shard_layout_free(tn_shard_layout *layout);
 
 /* This rank's first class, and how many it stores. */
-TN_EXPORT int64_t tn_layout_start(const tn_layout *layout);
-TN_EXPORT int64_t tn_layout_width(const tn_layout *layout);
+TN_EXPORT int64_t tn_shard_layout_start(const tn_shard_layout *layout);
+TN_EXPORT int64_t tn_shard_layout_width(const tn_shard_layout *layout);
 
 /* Rows of the whole table for `ids` [...], replicated, from this rank's `shard` [width, H]. An id
  * that is not a real class is a data error. With a NULL layout it is tn_embedding. */
-TN_EXPORT tn_value tn_sharded_embedding(tn_value shard, tn_value ids, const tn_layout *layout);
+TN_EXPORT tn_value tn_sharded_embedding(tn_value shard, tn_value ids,
+                                        const tn_shard_layout *layout);
 
 /* Records this rank's logits [n, width] for a chunk of hidden `rows` [n, H]. It is called once. The
  * outside values that it uses get gradients; pass those that all ranks share through
@@ -35,8 +37,8 @@ typedef tn_value (*tn_projection)(tn_value rows, tn_communicator *communicator, 
 /* How hidden states become logits: by a weight or by a projection. */
 typedef struct tn_head {
     uint32_t size;
-    const tn_layout *layout; /* NULL if this process has the whole vocabulary */
-    tn_value weight;         /* [width, H] */
+    const tn_shard_layout *layout; /* NULL if this process has the whole vocabulary */
+    tn_value weight;               /* [width, H] */
     tn_projection projection;
     void *context;
 } tn_head;

@@ -2,7 +2,7 @@
  *
  * Axes may be negative and then count from the end, except in tn_gather_dimensions and
  * tn_scatter_dimensions. In the structs, set `size` to the struct's size. A list there is a pointer
- * followed by its count, so `.offset_dims = TN_AXES(1, 2)` sets both. Indices have any integer
+ * followed by its count, so in C `.offset_dims = TN_AXES(1, 2)` sets both. Indices have any integer
  * type. */
 #ifndef TENON_INDEXING_H
 #define TENON_INDEXING_H

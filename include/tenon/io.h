@@ -74,11 +74,12 @@ TN_EXPORT size_t tn_module_argument_rank(const tn_module *module, size_t index);
 TN_EXPORT const int64_t *tn_module_argument_shape(const tn_module *module, size_t index);
 
 /* Records the entry function on `arguments`, which may be any values of the declared types; NULL
- * makes an input of each, named arg0, arg1 and so on. The results are ordinary values, to compile,
- * differentiate or build on. `check` ops become assertions. An op that breaks its shape rule fails
- * the graph, with its place in the text. */
+ * with a count of 0 makes an input of each, named arg0, arg1 and so on. The results are ordinary
+ * values, to compile, differentiate or build on. `check` ops become assertions. A count that is not
+ * the function's fails the graph, as does an op that breaks its shape rule, with its place in the
+ * text. */
 TN_EXPORT void tn_module_call(tn_graph *graph, const tn_module *module, const tn_value *arguments,
-                              tn_value *out_results);
+                              size_t argument_count, tn_value *out_results, size_t result_count);
 
 typedef struct tn_stablehlo_options {
     uint32_t size;

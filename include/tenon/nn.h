@@ -3,10 +3,9 @@
 #define TENON_NN_H
 
 #include <tenon/random.h>
+#include <tenon/store.h>
 
 TN_BEGIN_DECLARATIONS
-
-struct tn_store;
 
 /* ---- Activations ---- */
 
@@ -39,8 +38,8 @@ TN_EXPORT tn_value tn_dropout(tn_value x, double rate, tn_value key);
 
 typedef int32_t tn_rotary_pairs;
 enum {
-    TN_ROTARY_HALVES = 0,    /* i with i + D / 2, as in Hugging Face's Llama */
-    TN_ROTARY_NEIGHBOURS = 1 /* 2i with 2i + 1 */
+    TN_ROTARY_HALVES = 0,     /* i with i + D / 2, as in Hugging Face's Llama */
+    TN_ROTARY_INTERLEAVED = 1 /* 2i with 2i + 1 */
 };
 
 /* Turns pair i of x [B, T, H, D] by the angle positions[b, t] * frequencies[i]. `positions` is i32,
@@ -82,18 +81,16 @@ typedef struct tn_init {
     uint64_t seed;
 } tn_init;
 
-#ifndef __cplusplus
-#define TN_INIT(...) (&(const tn_init){.size = sizeof(tn_init), __VA_ARGS__})
-#endif
+#define TN_INIT(...) TN_OPTIONS(tn_init, __VA_ARGS__)
 
 /* The store's tensor `name` as a variable. If there is none, it is first made on the store's
  * device; one of another type or shape fails the graph. */
-TN_EXPORT tn_value tn_parameter(tn_graph *graph, struct tn_store *store, const char *name,
+TN_EXPORT tn_value tn_parameter(tn_graph *graph, tn_store *store, const char *name,
                                 const int64_t *shape, size_t rank, const tn_init *init);
 
 /* tn_linear with the parameters NAME.weight and NAME.bias, which start uniform within
  * 1 / sqrt(in). */
-TN_EXPORT tn_value tn_dense(struct tn_store *store, const char *name, tn_value x, int64_t outputs);
+TN_EXPORT tn_value tn_dense(tn_store *store, const char *name, tn_value x, int64_t outputs);
 
 TN_END_DECLARATIONS
 

@@ -181,7 +181,8 @@ typedef struct tn_product_options {
     bool batch_last; /* for tn_dot_general */
 } tn_product_options;
 
-/* The axes of one side of tn_dot_general: {TN_AXES(2), TN_AXES(0)}. They pair up in order. */
+/* The axes of one side of tn_dot_general: {TN_AXES(2), TN_AXES(0)}. They pair up in order. This
+ * struct never grows. */
 typedef struct tn_dot_axes {
     const int64_t *contracting;
     size_t contracting_count;

@@ -8,12 +8,12 @@
 #ifndef TENON_OPTIM_H
 #define TENON_OPTIM_H
 
+#include <tenon/communicator.h>
 #include <tenon/loss.h>
+#include <tenon/store.h>
 
 TN_BEGIN_DECLARATIONS
 
-struct tn_store;
-struct tn_communicator;
 typedef struct tn_optimizer tn_optimizer;
 
 /* How one parameter is treated. */
@@ -47,9 +47,9 @@ typedef struct tn_optimizer_options {
 
     /* Ranks with the same parameters and different data. The gradient is that of the mean over the
      * tokens of all of them; each gives the optimiser its own loss. */
-    struct tn_communicator *data_ranks;
+    tn_communicator *data_ranks;
     /* Ranks with the same data that share out the parameters marked `sharded`. */
-    struct tn_communicator *shard_ranks;
+    tn_communicator *shard_ranks;
 
     /* May change `rule`, which arrives with the defaults. It must always answer the same. */
     void (*choose_rule)(const char *name, const tn_tensor *parameter, tn_parameter_rule *rule,
@@ -58,10 +58,10 @@ typedef struct tn_optimizer_options {
 } tn_optimizer_options;
 
 /* `state` may be `parameters` itself. Both must outlive the optimiser. */
-TN_EXPORT TN_MUST_USE tn_status tn_adamw_new(struct tn_store *parameters, struct tn_store *state,
+TN_EXPORT TN_MUST_USE tn_status tn_adamw_new(tn_store *parameters, tn_store *state,
                                              const tn_optimizer_options *options,
                                              tn_optimizer **out_optimizer);
-TN_EXPORT TN_MUST_USE tn_status tn_sgd_new(struct tn_store *parameters, struct tn_store *state,
+TN_EXPORT TN_MUST_USE tn_status tn_sgd_new(tn_store *parameters, tn_store *state,
                                            const tn_optimizer_options *options,
                                            tn_optimizer **out_optimizer);
 TN_EXPORT void tn_optimizer_free(tn_optimizer *optimizer);

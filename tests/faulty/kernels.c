@@ -382,7 +382,7 @@ static void reuse_constant(tn_body_node *nodes, int32_t count) {
 }
 
 static void reuse_type(tn_body_node *nodes, int32_t count) {
-    static tn_dtype cached[TN_OP_FIRST_PRIVATE];
+    static tn_dtype cached[TN_OP_RESHAPE]; /* by scalar op */
     tn_body_node *last = &nodes[count - 1];
     if (count == 3 && tn_dtype_size(last->dtype) == 4 && nodes[0].dtype == last->dtype) {
         tn_dtype *known = &cached[last->op];

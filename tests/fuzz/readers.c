@@ -22,7 +22,7 @@ static void read_stablehlo(const uint8_t *data, size_t size) {
     if (module && tn_module_result_count(module) <= MOST_RESULTS) {
         tn_graph *graph = tn_graph_new();
         tn_value results[MOST_RESULTS];
-        tn_module_call(graph, module, NULL, results);
+        tn_module_call(graph, module, NULL, 0, results, tn_module_result_count(module));
         char *text;
         tn_status_free(
             tn_stablehlo_write(graph, results, tn_module_result_count(module), NULL, &text));

@@ -71,7 +71,7 @@ static tn_status interpret(job *work) {
     x = tn_sum(tn_cumsum(tn_pad_axis(x, 0, 1, 1), 0), TN_AXES(0, 1), false);
     TN_TRY(tn_stablehlo_write(graph, &x, 1, NULL, &work->text));
     TN_TRY(tn_module_parse("text", work->text, strlen(work->text), &work->module));
-    tn_module_call(graph, work->module, NULL, &x);
+    tn_module_call(graph, work->module, NULL, 0, &x, 1);
     TN_TRY(tn_eval(work->device, x, &work->tensors[0]));
     TN_TRY(tn_npy_save(work->tensors[0], work->path));
     TN_TRY(tn_npy_load(work->device, work->path, &work->tensors[1]));

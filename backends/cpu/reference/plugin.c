@@ -14,7 +14,7 @@ typedef struct op_entry {
 } op_entry;
 
 /* Elementwise ops are not listed. */
-static const op_entry ops[TN_OP_FIRST_PRIVATE] = {
+static const op_entry ops[] = {
     [TN_OP_COPY] = {.kernel = ref_reshape},
     [TN_OP_IOTA] = {.kernel = ref_iota},
     [TN_OP_REDUCE_AXIS] = {.kernel = ref_reduce_axis},
@@ -164,8 +164,9 @@ static tn_code wait_idle(tn_backend_device *device) {
 
 #define ROW(which)                                                                                 \
     &(const tn_kernel) {                                                                           \
-        .size = sizeof(tn_kernel), .first_op = TN_OP_COPY, .last_op = TN_OP_FIRST_PRIVATE - 1,     \
-        .role = (which), .supports = supports, .launch = launch                                    \
+        .size = sizeof(tn_kernel), .first_op = TN_OP_COPY,                                         \
+        .last_op = sizeof ops / sizeof *ops - 1, .role = (which), .supports = supports,            \
+        .launch = launch                                                                           \
     }
 
 static const tn_kernel *const rows[] = {ROW(TN_ROLE_PRIMAL), ROW(TN_ROLE_FORWARD),

@@ -214,10 +214,6 @@ tn_status tn_module_accept(const tn_module *module, size_t index, const tn_tenso
 
 void tn_module_call_checked(tn_graph *graph, const tn_module *module, const tn_value *arguments,
                             tn_value *out_results, tn_checks *checks) {
-    if (!module) {
-        tn_graph_fail(graph, "tn_module_call: the module is NULL");
-        return;
-    }
     const hlo_function *entry = module->entry;
     if (!tn_graph_failed(graph)) {
         hlo_recorder recorder = {
@@ -232,6 +228,19 @@ void tn_module_call_checked(tn_graph *graph, const tn_module *module, const tn_v
 }
 
 void tn_module_call(tn_graph *graph, const tn_module *module, const tn_value *arguments,
-                    tn_value *out_results) {
-    tn_module_call_checked(graph, module, arguments, out_results, NULL);
+                    size_t argument_count, tn_value *out_results, size_t result_count) {
+    size_t taken = tn_module_argument_count(module);
+    size_t given = tn_module_result_count(module);
+    if (!module || (result_count && !out_results)) {
+        tn_graph_fail(graph, "tn_module_call: the module or the list of results is NULL");
+    } else if (argument_count != (arguments ? taken : 0) || result_count != given) {
+        tn_graph_fail(
+            graph, "tn_module_call: the entry has %zu arguments and %zu results, not %zu and %zu",
+            taken, given, argument_count, result_count);
+    } else {
+        tn_module_call_checked(graph, module, arguments, out_results, NULL);
+    }
+    for (size_t i = 0; out_results && tn_graph_failed(graph) && i < result_count; i++) {
+        out_results[i] = tn_graph_fail_with(graph, NULL);
+    }
 }

@@ -325,9 +325,9 @@ static tn_status write_graph(hlo_writer *writer, const tn_value *outputs, size_t
 tn_status tn_stablehlo_write(tn_graph *graph, const tn_value *outputs, size_t count,
                              const tn_stablehlo_options *options, char **out_text) {
     tn_stablehlo_options settings = {0};
-    tn_options_copy(&settings, sizeof settings, options);
+    tn_status status = TN_READ_OPTIONS(tn_stablehlo_options, &settings, options);
     hlo_writer writer = {.graph = graph, .decompose = settings.decompose};
-    tn_status status = write_graph(&writer, outputs, count);
+    status = status ? status : write_graph(&writer, outputs, count);
     tn_graph_free(writer.renamed);
     if (status) {
         tn_text_free(&writer.text);
