@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 DRY_RUN = ["make", "--dry-run", "--always-make", "--old-file=Makefile", "V=1"]
+ACCEPT_GCC_FLAGS = "-Wno-ignored-optimization-argument"
 # Automake writes the source last, or just before "&&"; sometimes after a test for where it lies.
 COMPILE = re.compile(r" (-DPACKAGE_NAME=.*) -MT .* -c -o \S+ (?:`.*`)?(?:\.\./)?(\S+\.c)\b")
 
@@ -19,7 +20,7 @@ def main() -> None:
     commands = {}
     for flags, source in COMPILE.findall(script):
         path = str(build.parent / source)
-        arguments = ["cc", *shlex.split(flags), "-c", path]
+        arguments = ["cc", *shlex.split(flags), ACCEPT_GCC_FLAGS, "-c", path]
         commands[path] = {"directory": str(build), "file": path, "arguments": arguments}
     json.dump(list(commands.values()), sys.stdout, indent=1)
 

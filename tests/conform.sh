@@ -24,7 +24,7 @@ lacks() {
 
 # Names are unique, the quick ones are among the full ones, and any of them works as a filter.
 tenon conform --list | sort > quick
-tenon conform --list --level full | sort > full
+tenon conform --list --level=full | sort > full
 test "$(uniq full | wc -l)" = "$(wc -l < full)"
 test "$(wc -l < full)" -ge 20000
 test -z "$(comm -23 quick full)"

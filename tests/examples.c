@@ -15,7 +15,7 @@
     "\"\\u00c3\":8,\"\\u00a9\":9,\"<|endoftext|>\":10}"
 #define MODEL                                                                                      \
     "\"model\":{\"vocab\":" VOCABULARY ",\"merges\":[\"a b\",[\"a\",\"a\"],\"\\u0120 ab\",\"1 "    \
-                                       "1\"]}"
+    "1\"]}"
 
 static char folder[32];
 static tokenizer *loaded;

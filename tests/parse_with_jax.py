@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Have MLIR's own parser and StableHLO's verifier, as JAX ships them, judge each file of a folder."""
+"""Have MLIR's parser and StableHLO's verifier, as JAX ships them, judge each file of a folder."""
 
 import sys
 from pathlib import Path

@@ -13,13 +13,15 @@ constant() {
 
 # check CHECK ACTUAL EXPECTED TYPE
 check() {
-    printf 'func.func @f() {\n%%a = stablehlo.constant dense<%s> : %s\n' "$2" "$4" >check.mlir
-    printf '%%b = stablehlo.constant dense<%s> : %s\n' "$3" "$4" >>check.mlir
-    case $1 in
-    @*) echo "stablehlo.custom_call $1(%a, %b) : ($4, $4) -> ()" ;;
-    *) echo "$1 %a, %b : $4" ;;
-    esac >>check.mlir
-    echo "return }" >>check.mlir
+    {
+        printf 'func.func @f() {\n%%a = stablehlo.constant dense<%s> : %s\n' "$2" "$4"
+        printf '%%b = stablehlo.constant dense<%s> : %s\n' "$3" "$4"
+        case $1 in
+        @*) echo "stablehlo.custom_call $1(%a, %b) : ($4, $4) -> ()" ;;
+        *) echo "$1 %a, %b : $4" ;;
+        esac
+        echo "return }"
+    } >check.mlir
     tenon run check.mlir
 }
 

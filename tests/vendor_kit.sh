@@ -35,7 +35,8 @@ done
 expect 0 "" build
 expect 0 " 0 failed" tenon conform --backend acme "${sample[@]}" \
     ${sample[0]:+--filter 'op/add' --filter '*/cross_entropy/f32'}
-expect 0 "tenon.fusion" env TENON_BACKEND=acme TENON_LOG=debug "$tenon" bench --size small --samples 1 lm-loss
-expect 0 "tenon.cross_entropy" cat output
+expect 0 "subtract exponential" env TENON_BACKEND=acme TENON_LOG=debug \
+    "$tenon" bench --size small --samples 1 gpt2
+grep -F "tenon.cross_entropy" output
 
 expect 0 " 0 failed" tenon conform --backend accelerator "${sample[@]}"

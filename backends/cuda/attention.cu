@@ -82,7 +82,8 @@ FUNCTION key_range range_of(const attention_arguments &p, i64 batch, i64 query) 
 
 FUNCTION bool sees(const attention_arguments &p, u64 mask, key_range range, int query, int key) {
     return key >= range.first && key < range.end &&
-           (!HAS_MASK || (query < p.queries && load_8(mask + query * p.mask.time + key * p.mask_step)));
+           (!HAS_MASK ||
+            (query < p.queries && load_8(mask + query * p.mask.time + key * p.mask_step)));
 }
 
 /* Over the four threads that share a row. */
@@ -118,8 +119,8 @@ FUNCTION int first_query_past(const attention_arguments &p, i64 batch, int key, 
     return low;
 }
 
-FUNCTION void start_queries(const attention_arguments &p, shared_tiles &shared, uint side, i64 batch,
-                            i64 head, int first, int end) {
+FUNCTION void start_queries(const attention_arguments &p, shared_tiles &shared, uint side,
+                            i64 batch, i64 head, int first, int end) {
     start_tile(shared.q[side], p.q.of(batch, head), p.q.time, first, end);
     start_tile(shared.seed[side], p.seed.of(batch, head), p.seed.time, first, end);
     if (THREAD_ID < STEP) {
@@ -173,7 +174,8 @@ FUNCTION void run_group(const attention_arguments &p, shared_tiles &shared, i64 
             float slopes[BLOCKS][4] = {};
             multiply_rows(slopes, shared.v, shared.seed[side]);
             UNROLL for (uint n = 0; n < 4 * BLOCKS; n++) {
-                weights[n / 4][n % 4] *= slopes[n / 4][n % 4] - notes[own_column(n / 4, n)].expected;
+                weights[n / 4][n % 4] *=
+                    slopes[n / 4][n % 4] - notes[own_column(n / 4, n)].expected;
             }
             add_weighted(dk, weights, shared.q[side]);
         }
@@ -317,7 +319,8 @@ FUNCTION query_note make_note(const attention_arguments &p, const query_group &g
         }
     }
     float log_sum = f32_from_bits(load_32(p.log_sum.of(g.batch, g.head) + query * p.log_sum.time));
-    query_note note = {log_sum == -INFINITE ? 0 : log_sum * LOG2_E, row_sum(expected), g.ranges[half]};
+    query_note note = {log_sum == -INFINITE ? 0 : log_sum * LOG2_E, row_sum(expected),
+                       g.ranges[half]};
     if (g.own + own_row(half) < p.queries && LANE % 4 == 0) {
         AT(query_note, note_address(p, g.batch, g.head, query)) = note;
     }

@@ -64,7 +64,9 @@ KERNEL {
     bool starts = p.run == LOCAL_KEYS;
     for (uint n = THREAD_ID; n < LOCAL_KEYS; n += WORKGROUP_SIZE) {
         u64 row = starts && first + n < p.count ? row_of(p, first + n) : DROPPED;
-        keys[n] = !starts ? key_at(p, first + n) : row == DROPPED ? row : row << p.shift | first + n;
+        keys[n] = !starts          ? key_at(p, first + n)
+                  : row == DROPPED ? row
+                                   : row << p.shift | first + n;
     }
     for (u64 run = starts ? 2 : p.run; run <= p.run; run *= 2) {
         for (uint distance = starts ? run / 2 : WORKGROUP_SIZE; distance > 0; distance /= 2) {

@@ -1,8 +1,8 @@
 /* Products of tiles in shared memory, for attention. Expects HALF (0 for f32), BRAIN (for bf16) and
  * STEP, the rows of a tile that streams past.
  *
- * Each of 4 subgroups owns 16 rows of a result, held as the tensor cores hold it: block[n][i] is row
- * lane / 4 + 8 * (i / 2) and column 8 * n + 2 * (lane % 4) + i % 2. */
+ * Each of 4 subgroups owns 16 rows of a result, held as the tensor cores hold it: block[n][i] is
+ * row lane / 4 + 8 * (i / 2) and column 8 * n + 2 * (lane % 4) + i % 2. */
 
 #if HALF
 typedef unsigned short scalar;
@@ -113,7 +113,8 @@ FUNCTION uint own_column(uint block, uint i) {
 
 /* Stores one of the thread's two rows, times `factor`. */
 template <int WIDTH>
-FUNCTION void store_row(u64 row, const float (&sums)[PADDED(WIDTH) / 8][4], uint half, float factor) {
+FUNCTION void store_row(u64 row, const float (&sums)[PADDED(WIDTH) / 8][4], uint half,
+                        float factor) {
     UNROLL for (uint n = 0; n < (WIDTH + 7) / 8; n++) {
         float low = sums[n][2 * half] * factor;
         float high = sums[n][2 * half + 1] * factor;
@@ -151,7 +152,8 @@ FUNCTION void add_weighted(float (&sums)[PADDED(WIDTH) / 8][4], const float (&we
     UNROLL for (uint k = 0; k < BLOCKS; k += 2) {
         uint a[4];
         UNROLL for (uint i = 0; i < 4; i++) {
-            a[i] = pack_pair<BRAIN>(weights[k + i / 2][i % 2 * 2], weights[k + i / 2][i % 2 * 2 + 1]);
+            a[i] =
+                pack_pair<BRAIN>(weights[k + i / 2][i % 2 * 2], weights[k + i / 2][i % 2 * 2 + 1]);
         }
         UNROLL for (uint n = 0; n < PADDED(WIDTH) / 8; n += 2) {
             uint b[4];

@@ -44,7 +44,7 @@ struct tn_program {
 
 /* The program holds no reference to the device or the variables yet. */
 tn_status tn_program_create(tn_device *device, const tn_source *source,
-                            const tn_compile_options *options, tn_program **out_program);
+                            const tn_compile_options *given, tn_program **out_program);
 /* Checks that the source's variables are on the device, and lists their tensors in the arena. */
 tn_status tn_source_tensors(const tn_source *source, const tn_device *device, tn_arena *arena,
                             tn_tensor ***out_tensors);

@@ -1,4 +1,5 @@
-/* What CUDA C has built in, for the host's C++ compiler. It includes nothing, to compile quickly. */
+/* What CUDA C has built in, for the host's C++ compiler. It includes nothing, to compile quickly.
+ */
 #include "standin.h"
 
 standin_thread standin_current;
@@ -42,9 +43,10 @@ DECLARE(acos, double) DECLARE(acosh, double) DECLARE(asin, double) DECLARE(asinh
 DECLARE(atan, double) DECLARE(atanh, double) DECLARE(cosh, double) DECLARE(sinh, double)
 DECLARE(fmod, double, double) DECLARE(pow, double, double) DECLARE(atan2, double, double)
 DECLARE(fmax, double, double) DECLARE(fma, double, double, double)
-// clang-format on
+    // clang-format on
 
-template <class T> static T rsqrt(T x) {
+    template <class T>
+    static T rsqrt(T x) {
     return T(1 / __builtin_sqrtl(x));
 }
 
@@ -58,7 +60,8 @@ template <class T> static T erfinv(T x) {
     long double high = 7 * size;
     for (int step = 0; step < 70; step++) {
         long double middle = (low + high) / 2;
-        bool below = size < 0.5 ? __builtin_erfl(middle) < size : __builtin_erfcl(middle) > 1 - size;
+        bool below =
+            size < 0.5 ? __builtin_erfl(middle) < size : __builtin_erfcl(middle) > 1 - size;
         (below ? low : high) = middle;
     }
     return T(x < 0 ? -low : low);
@@ -106,7 +109,7 @@ template <bool TURNED> static void load_matrices(unsigned (&words)[4], const voi
     const unsigned *offers = standin_current.exchange((const unsigned *)row, 4);
     unsigned lane = standin_current.thread % 32;
     for (unsigned matrix = 0; matrix < 4; matrix++) {
-        auto rows = (const unsigned short(*)[16])&offers[64 * matrix];
+        auto rows = (const unsigned short(*)[16]) & offers[64 * matrix];
         unsigned pair = 2 * (lane % 4);
         words[matrix] = TURNED ? rows[pair][lane / 4] | rows[pair + 1][lane / 4] << 16
                                : rows[lane / 4][pair] | rows[lane / 4][pair + 1] << 16;
