@@ -1,6 +1,7 @@
 libcore_la_SOURCES += \
 	core/base/dtype.c core/base/dtype.h \
 	core/base/environment.c core/base/environment.h \
+	core/base/format.h \
 	core/base/hash.c core/base/hash.h \
 	core/base/log.c \
 	core/base/memory.c core/base/memory.h \

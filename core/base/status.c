@@ -1,9 +1,8 @@
 #include "core/base/status.h"
 
+#include "core/base/format.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
-
-#include <stdio.h>
 
 struct tn_error {
     tn_code code;
@@ -23,7 +22,7 @@ tn_status tn_out_of_memory(void) {
 tn_status tn_status_new_list(tn_code code, const char *format, va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    int length = vsnprintf(NULL, 0, format, again);
+    int length = tn_format_list(NULL, 0, format, again);
     va_end(again);
     size_t size = length < 0 ? 1 : (size_t)length + 1;
     struct tn_error *error = tn_allocate(1, sizeof(*error) + size);
@@ -31,7 +30,7 @@ tn_status tn_status_new_list(tn_code code, const char *format, va_list arguments
         return &out_of_memory;
     }
     char *message = (char *)(error + 1);
-    vsnprintf(message, size, format, arguments);
+    tn_format_list(message, size, format, arguments);
     *error = (struct tn_error){.code = code == TN_OK ? TN_INTERNAL : code, .message = message};
     return error;
 }

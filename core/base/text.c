@@ -1,8 +1,7 @@
 #include "core/base/text.h"
 
+#include "core/base/format.h"
 #include "core/base/memory.h"
-
-#include <stdio.h>
 
 static bool reserve(tn_text *text, size_t length) {
     if (text->failed || length < text->capacity - text->length) {
@@ -33,10 +32,10 @@ void tn_text_append(tn_text *text, const char *bytes, size_t length) {
 void tn_text_format_list(tn_text *text, const char *format, va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    int length = vsnprintf(NULL, 0, format, again);
+    int length = tn_format_list(NULL, 0, format, again);
     va_end(again);
     if (length >= 0 && reserve(text, (size_t)length)) {
-        vsnprintf(text->data + text->length, (size_t)length + 1, format, arguments);
+        tn_format_list(text->data + text->length, (size_t)length + 1, format, arguments);
         text->length += (size_t)length;
     }
 }

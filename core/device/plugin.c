@@ -1,6 +1,7 @@
 #include "core/device/plugin.h"
 
 #include "core/base/environment.h"
+#include "core/base/format.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -22,7 +23,7 @@ static _Thread_local char plugin_message[2048];
 static tn_code TN_PRINTF(2, 3) keep_message(tn_code code, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(plugin_message, sizeof(plugin_message), format, arguments);
+    tn_format_list(plugin_message, sizeof(plugin_message), format, arguments);
     va_end(arguments);
     return code;
 }

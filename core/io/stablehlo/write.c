@@ -6,8 +6,6 @@
 #include "core/ops/rules.h"
 #include "core/ops/table.h"
 
-#include <locale.h>
-
 /* A block that is being written. */
 typedef struct scope {
     const tn_block *block;
@@ -309,14 +307,7 @@ static tn_status write_graph(hlo_writer *writer, const tn_value *outputs, size_t
         }
     }
     TN_TRY(rename_symbols(writer));
-    locale_t c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!c_locale) {
-        return tn_out_of_memory();
-    }
-    locale_t previous = uselocale(c_locale);
     write_main(writer, outputs, count);
-    uselocale(previous);
-    freelocale(c_locale);
     TN_TRY(writer->error);
     TN_TRY(tn_graph_status(graph));
     return writer->text.failed ? tn_out_of_memory() : tn_graph_status(writer->renamed);
