@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define BYTES(text) text, sizeof(text) - 1
@@ -257,6 +258,67 @@ START_TEST(a_full_disk_leaves_the_old_file) {
 }
 END_TEST
 
+static void die(int number) {
+    (void)number;
+    raise(SIGKILL);
+}
+
+/* The limit on a file's size stops the saver at a known byte. */
+static void kill_a_save(bool is_npy, rlim_t bytes) {
+    pid_t saver = fork();
+    if (saver == 0) {
+        signal(SIGXFSZ, die);
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, bytes});
+        _exit((is_npy ? tn_npy_save(tn_store_find(store, "w"), "a.npy")
+                      : tn_store_save(store, "file", NULL)) != NULL);
+    }
+    int ending = 0;
+    ck_assert_int_eq(waitpid(saver, &ending, 0), saver);
+    ck_assert(WIFSIGNALED(ending) && WTERMSIG(ending) == SIGKILL);
+}
+
+START_TEST(a_kill_leaves_the_old_file) {
+    static const double zeros[1000];
+    put("w", TN_F32, TEST_NUMBERS(1, 2));
+    ck_ok(tn_store_save(store, "file", NULL));
+    ck_ok(tn_npy_save(tn_store_find(store, "w"), "a.npy"));
+    put("w", TN_F64, zeros, TN_COUNT_OF(zeros));
+    for (rlim_t bytes = 0; bytes <= sizeof zeros; bytes = 20 * (bytes ? bytes : 1)) {
+        kill_a_save(false, bytes);
+        kill_a_save(true, bytes);
+    }
+    empty_store();
+    tn_tensor *array;
+    ck_ok(tn_store_load(store, "file", NULL));
+    ck_ok(tn_npy_load(device, "a.npy", &array));
+    expect(tn_store_find(store, "w"), TN_F32, TEST_NUMBERS(1, 2));
+    expect(array, TN_F32, TEST_NUMBERS(1, 2));
+    tn_tensor_release(array);
+    ck_ok(tn_store_save(store, "file", NULL));
+}
+END_TEST
+
+/* The files are sparse, and as long as their headers claim. */
+START_TEST(a_huge_header_is_refused_unread) {
+    const uint64_t length = UINT32_MAX;
+    tn_tensor *array;
+    append("file", &length, sizeof length);
+    append("a.npy", BYTES("\x93NUMPY\2\0\xff\xff\xff\xff"));
+    ck_assert_int_eq(truncate("file", length + 8) | truncate("a.npy", length + 12), 0);
+    ck_fails(tn_store_load(store, "file", NULL), TN_INVALID, "header claims 4294967295");
+    ck_fails(tn_npy_load(device, "a.npy", &array), TN_INVALID, "too large: the header claims");
+}
+END_TEST
+
+START_TEST(a_file_with_no_tensors_loads) {
+    write_safetensors("file", "{}      ", "", 0);
+    ck_ok(tn_store_load(store, "file", NULL));
+    ck_ok(tn_store_save(store, "file", NULL));
+    ck_ok(tn_store_load(store, "file", NULL));
+    ck_assert_uint_eq(tn_store_count(store), 0);
+}
+END_TEST
+
 START_TEST(a_load_that_runs_out_of_memory_changes_nothing) {
     put("old", TN_F32, TEST_NUMBERS(1));
     put("new", TN_F32, TEST_NUMBERS(2));
@@ -351,6 +413,9 @@ Suite *test_suite(void) {
                         TN_COUNT_OF(bad_headers));
     tcase_add_test(tests, a_file_cut_anywhere_is_refused);
     tcase_add_test(tests, a_full_disk_leaves_the_old_file);
+    tcase_add_test(tests, a_kill_leaves_the_old_file);
+    tcase_add_test(tests, a_huge_header_is_refused_unread);
+    tcase_add_test(tests, a_file_with_no_tensors_loads);
     tcase_add_test(tests, a_load_that_runs_out_of_memory_changes_nothing);
     tcase_add_test(tests, meta_loads_shapes_alone);
     tcase_add_loop_test(tests, npy_versions_and_orders_load, 0, TN_COUNT_OF(arrays));

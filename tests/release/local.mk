@@ -4,6 +4,18 @@ TESTS += tests/release/survival tests/release/endurance
 tests_release_survival_LDADD = $(TEST_LIBS)
 tests_release_endurance_LDADD = $(TEST_LIBS)
 
+check_PROGRAMS += tests/release/resume tests/release/transcript
+TESTS += tests/release/resume tests/release/locale.sh
+EXTRA_DIST += tests/release/locale.sh
+tests_release_resume_LDADD = $(TEST_LIBS)
+tests_release_transcript_LDADD = libtenon.la
+
+if WITH_VULKAN
+FULL_CHECKS += check-resume-vulkan
+check-resume-vulkan: all tests/release/resume
+	$(AM_TESTS_ENVIRONMENT) TEST_BACKEND=vulkan tests/release/resume
+endif
+
 FULL_CHECKS += check-allocations
 check-allocations: tests/release/survival
 	$(AM_TESTS_ENVIRONMENT) TEST_STRIDE=1 CK_TIMEOUT_MULTIPLIER=4 tests/release/survival
