@@ -4,3 +4,12 @@ docs_op_reference_LDADD = libcore.la
 
 op-reference: docs/op_reference$(EXEEXT)
 	docs/op_reference >$(srcdir)/docs/ops.md
+
+# The pages' C listings, which tests/listings includes.
+LISTING_PAGES = $(srcdir)/docs/autodiff.md $(srcdir)/docs/files.md $(srcdir)/docs/losses.md \
+	$(srcdir)/docs/tutorial.md
+EXTRA_DIST += docs/listings.awk
+CLEANFILES += docs/listings/*.inc docs/listings/stamp
+docs/listings/stamp: $(srcdir)/docs/listings.awk $(LISTING_PAGES)
+	$(AM_V_GEN)$(MKDIR_P) docs/listings && \
+	$(AWK) -v folder=docs/listings -f $(srcdir)/docs/listings.awk $(LISTING_PAGES) && touch $@

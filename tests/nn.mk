@@ -11,6 +11,11 @@ tests_losses_LDADD = $(NN_TEST_LIBS)
 tests_optimizers_LDADD = $(NN_TEST_LIBS)
 tests_batches_LDADD = $(NN_TEST_LIBS)
 
+check_PROGRAMS += tests/listings
+TESTS += tests/listings
+tests_listings_LDADD = $(NN_TEST_LIBS)
+$(tests_listings_OBJECTS): docs/listings/stamp
+
 EXTRA_DIST += tests/ranks.sh
 if WITH_MPI
 check_PROGRAMS += tests/ranks
