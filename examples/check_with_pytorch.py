@@ -217,7 +217,7 @@ def main() -> int:
     model = load_model(arguments.model)
     tokenizer = load_tokenizer(arguments.model)
 
-    documents = tokenize(tokenizer, arguments.text.read_bytes().decode(), model.config)
+    documents = tokenize(tokenizer, arguments.text.read_bytes().decode("utf-8-sig"), model.config)
     printed = run_example(
         arguments.example, "--model", arguments.model, "--print-tokens", arguments.text
     )

@@ -80,6 +80,10 @@ check_example gpt2 '"n_layer": LAYERS, "n_embd": WIDTH, "n_head": 4, "n_position
 near "two batches of 2 are one of 4" "$(train --model saved --steps 5 --batch 2 --accumulate 2)" \
     "$(train --model saved --steps 5 --batch 4)" 1e-4
 
+sed -i '1s/^/\xef\xbb\xbf/' tiny/config.json
+[[ $("$example" --model tiny --random-weights --print-tokens <(printf '\xef\xbb\xbfab')) == '97 98' ]] ||
+    fail "a byte-order mark became tokens"
+
 refused 2 'an integer from 1' "$example" --batch 0
 refused 2 'not an option' "$example" --bogus
 refused 2 'config.json' "$example" --model absent

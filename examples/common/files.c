@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
 tn_status out_of_memory(void) {
     return tn_status_new(TN_OUT_OF_MEMORY, "out of memory");
 }
@@ -55,6 +57,9 @@ tn_status file_read(const char *path, char **out_text, size_t *out_length) {
     if (status) {
         free(*out_text);
         *out_text = NULL;
+    } else if (strncmp(*out_text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0) {
+        *out_length -= strlen(BYTE_ORDER_MARK);
+        memmove(*out_text, *out_text + strlen(BYTE_ORDER_MARK), *out_length + 1);
     }
     return status;
 }

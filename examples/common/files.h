@@ -11,7 +11,7 @@ tn_status out_of_memory(void);
 /* Writes FOLDER/NAME to `out_path`. */
 tn_status path_join(const char *folder, const char *name, char out_path[PATH_MAX]);
 bool file_exists(const char *folder, const char *name);
-/* The caller frees the text, which has a NUL after its length. */
+/* The caller frees the text, which has no byte-order mark, and a NUL after its length. */
 tn_status file_read(const char *path, char **out_text, size_t *out_length);
 /* Replaces FOLDER/NAME at once, so that a crash leaves the old file. */
 tn_status file_write(const char *folder, const char *name, const char *text, size_t length);
