@@ -15,7 +15,7 @@ typedef struct request {
     size_t *gradients; /* argument numbers */
     size_t gradient_count;
     int64_t repeats;
-    bool prints_outputs;
+    bool is_alone; /* the only program: the inputs are meant for it, and its outputs are shown */
     bool prints_report;
 } request;
 
@@ -67,6 +67,16 @@ static tn_status bind_inputs(job *work) {
     return NULL;
 }
 
+/* JAX drops the arguments that a function does not use, which moves the later ones. */
+static void warn_of_extra_inputs(const job *work, const char *path) {
+    size_t count = tn_module_argument_count(work->module);
+    size_t given = tn_store_count(work->asked->inputs);
+    if (work->asked->is_alone && given > count) {
+        fprintf(stderr, "tenon: warning: %s takes %zu of the %zu inputs given\n", path, count,
+                given);
+    }
+}
+
 static tn_status add_outputs(job *work, const tn_value *values, size_t count) {
     TN_TRY(tn_graph_status(work->graph));
     for (size_t i = 0; i < count; i++) {
@@ -100,6 +110,7 @@ static tn_status add_gradients(job *work) {
 static tn_status record(job *work, const char *path) {
     TN_TRY(tn_module_load(path, &work->module));
     work->graph = tn_graph_new();
+    warn_of_extra_inputs(work, path);
     TN_TRY(bind_inputs(work));
     size_t count = tn_module_result_count(work->module);
     tn_value *results = TN_GRAPH_NEW(work->graph, tn_value, count);
@@ -148,7 +159,7 @@ static tn_status deliver_outputs(job *work) {
     if (asked->outputs_path) {
         return cli_save_outputs(work->named_outputs, asked->outputs_path);
     }
-    return asked->prints_outputs ? cli_print_outputs(work->named_outputs) : NULL;
+    return asked->is_alone ? cli_print_outputs(work->named_outputs) : NULL;
 }
 
 static double milliseconds_now(void) {
@@ -290,7 +301,7 @@ static int run_request(const cli_arguments *arguments, request *asked) {
 static int run(const cli_arguments *arguments) {
     request asked = {
         .outputs_path = cli_value(arguments, "outputs"),
-        .prints_outputs = arguments->operand_count == 1,
+        .is_alone = arguments->operand_count == 1,
         .prints_report = cli_flag(arguments, "stats"),
     };
     int exit_status = run_request(arguments, &asked);

@@ -73,6 +73,7 @@ expect 0 "grad0: f32[2] = 1, 2" tenon run dot.mlir --inputs arg1=x.npy,arg0=arg1
 expect 0 "" tenon run dot.mlir --inputs x.npy,x.npy --grad 1 --outputs out.safetensors
 grep -qa '"result0".*"grad1"' out.safetensors
 rm out.safetensors
+expect 0 "takes 2 of the 3 inputs" tenon run dot.mlir --inputs x.npy,x.npy,x.npy
 
 refused() {
     expect 2 "$1" tenon run dot.mlir --outputs out.safetensors "${@:2}"
@@ -85,4 +86,14 @@ refused "no argument 2" --inputs x.npy,x.npy --grad 2
 refused "argument numbers" --inputs x.npy,x.npy --grad 0,
 refused "not safetensors" --inputs dot.mlir
 refused "one program" dot.mlir
+
+# broken EDIT MESSAGE
+broken() {
+    sed "$1" dot.mlir >broken.mlir
+    expect 2 "broken.mlir:$2" tenon run broken.mlir --inputs x.npy,x.npy --outputs out.safetensors
+    test ! -e out.safetensors
+}
+broken 's/%y, contracting/%y,, contracting/' "3:37: expected"
+broken 's/dot_general/dot_special/' "3:8: unknown or unsupported op 'stablehlo.dot_special'"
+broken 's/tensor<f32>/tensor<1xf32>/' "3:8: stablehlo.dot_general: result 0 is"
 expect 0 "flops" env TENON_BACKEND=meta "$tenon" run dot.mlir --stats
