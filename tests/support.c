@@ -38,6 +38,11 @@ const char *test_backend(int index) {
     return index > 0 && other ? other : backends[index];
 }
 
+int64_t test_stride(int64_t usual) {
+    const char *stride = getenv("TEST_STRIDE");
+    return stride ? strtoll(stride, NULL, 10) : usual;
+}
+
 tn_device *test_device(const char *name) {
     const tn_device_options options = {.size = sizeof(options), .fallback = TN_OFF};
     tn_device *device = NULL;

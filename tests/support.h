@@ -44,6 +44,9 @@ tn_value test_random(tn_graph *graph, tn_device *device, tn_dtype dtype, const i
 double *test_read(const tn_tensor *tensor);
 double *test_eval(tn_device *device, tn_value value, size_t *out_count);
 
+/* The step from one allocation that a test fails to the next: TEST_STRIDE, or else `usual`. */
+int64_t test_stride(int64_t usual);
+
 #define TEST_NUMBERS(...) TN_LIST(double, __VA_ARGS__)
 #define TEST_DATA(...) ((const double[]){__VA_ARGS__})
 

@@ -162,8 +162,7 @@ static void fail_in_turn(int scenario, int64_t (*fail_after)(int64_t), int64_t s
 
 /* TEST_STRIDE=1 fails every one, where the default takes a sample. */
 START_TEST(each_host_allocation_may_fail) {
-    const char *stride = getenv("TEST_STRIDE");
-    fail_in_turn(_i, tn_fail_allocation_after, stride ? strtoll(stride, NULL, 10) : 53);
+    fail_in_turn(_i, tn_fail_allocation_after, test_stride(53));
 }
 END_TEST
 
