@@ -14,7 +14,7 @@ static tn_status transcribe(tn_device *device, tn_graph *graph, const tn_module 
                             tn_tensor *input) {
     tn_value x = tn_variable(graph, "x", input);
     tn_value y = NULL;
-    tn_module_call(graph, module, &x, &y);
+    tn_module_call(graph, module, &x, 1, &y, 1);
     y = tn_add_scalar(y, 1.5);
 
     tn_tensor *result = NULL;
