@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { POOL = 256, ALIGNED = 64 };
 
@@ -217,6 +218,16 @@ START_TEST(read_only_memory_is_never_written) {
     ck_fails(tn_run(program, &other, &tensor), TN_INVALID, "read-only");
     ck_fails(tn_tensor_write(tensor, (float[]){1, 2}, 8), TN_INVALID, "read-only");
     tn_program_free(program);
+
+    char path[] = "read-only-XXXXXX";
+    tn_store *store = NULL;
+    close(mkstemp(path));
+    ck_ok(tn_store_new(device, &store));
+    ck_ok(tn_store_put(store, "w", tensor));
+    ck_ok(tn_store_save(store, path, NULL));
+    ck_fails(tn_store_load(store, path, NULL), TN_INVALID, "'w' is read-only");
+    unlink(path);
+    tn_store_free(store);
 
     DLManagedTensorVersioned *again = NULL;
     DLManagedTensor *legacy = NULL;
