@@ -40,6 +40,6 @@ check-written-stablehlo: all tests/round_trip$(EXEEXT)
 	$(AM_TESTS_ENVIRONMENT) folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
 	ROUND_TRIP_FOLDER=$$folder tests/round_trip && $(PYTHON) $(srcdir)/tests/parse_with_jax.py "$$folder"
 
-EXTRA_DIST += tests/fuzz/readers.c tests/fuzz/run.sh
+EXTRA_DIST += tests/fuzz/mutator.c tests/fuzz/readers.c tests/fuzz/run.sh
 fuzz: all tests/round_trip$(EXEEXT)
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/fuzz/run.sh

@@ -15,7 +15,17 @@ static void require(bool condition) {
     }
 }
 
-/* Whatever is recorded is also written, and what is written must parse. */
+static void compile(tn_graph *graph, const tn_value *results, size_t count) {
+    static tn_device *meta;
+    require(meta || !tn_device_open("meta", NULL, &meta));
+    tn_program *program = NULL;
+    tn_status status = tn_compile_graph(meta, graph, results, count, NULL, &program);
+    require(tn_status_code(status) != TN_INTERNAL);
+    tn_status_free(status);
+    tn_program_free(program);
+}
+
+/* Whatever is recorded is also compiled and written, and what is written must parse. */
 static void read_stablehlo(const uint8_t *data, size_t size) {
     tn_module *module;
     tn_status_free(tn_module_parse("fuzz", (const char *)data, size, &module));
@@ -23,6 +33,7 @@ static void read_stablehlo(const uint8_t *data, size_t size) {
         tn_graph *graph = tn_graph_new();
         tn_value results[MOST_RESULTS];
         tn_module_call(graph, module, NULL, 0, results, tn_module_result_count(module));
+        compile(graph, results, tn_module_result_count(module));
         char *text;
         tn_status_free(
             tn_stablehlo_write(graph, results, tn_module_result_count(module), NULL, &text));
@@ -41,6 +52,12 @@ static void read_tensors(const uint8_t *data, size_t size, bool is_npy) {
     static tn_device *device;
     require(device || !tn_device_open("reference", NULL, &device));
     int descriptor = memfd_create("input", 0);
+    /* A bare header, which ends at the first NUL, is given its length, so that it can change size.
+     */
+    if (!is_npy && size > 0 && data[0] == '{') {
+        uint64_t length = strnlen((const char *)data, size);
+        require(write(descriptor, &length, sizeof length) == sizeof length);
+    }
     require(write(descriptor, data, size) == (ssize_t)size);
     char path[64];
     snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
@@ -51,7 +68,11 @@ static void read_tensors(const uint8_t *data, size_t size, bool is_npy) {
     } else {
         tn_store *store;
         require(!tn_store_new(device, &store));
-        tn_status_free(tn_store_load(store, path, NULL));
+        const tn_load_options halves = {.size = sizeof halves, .float_dtype = TN_F16};
+        tn_status status = tn_store_load(store, path, size % 2 ? &halves : NULL);
+        /* What has loaded once loads again, now over the tensors that it made. */
+        require(status || !tn_store_load(store, path, NULL));
+        tn_status_free(status);
         tn_store_free(store);
     }
     close(descriptor);
