@@ -128,8 +128,7 @@ END_TEST
 
 /* Large enough for a GPU's largest tiles, and so checked against the f32 product on the device. */
 START_TEST(half_products_equal_single_ones_in_every_layout) {
-    static const char *const masks[] = {"", "workgroup-matrices"};
-    start(masks[_i / 4]);
+    start("");
     bool is_software = tn_device_describe(device)->rank == 0;
     const int64_t shapes[][3] = {
         {136, 72, 40}, {2296, 2040, 584}, {1144, 1528, 72}, {248, 504, 4168}};
@@ -151,6 +150,126 @@ START_TEST(half_products_equal_single_ones_in_every_layout) {
             tn_and(tn_compare(tn_matmul(left, right), TN_EQ, tn_convert(single, dtype)),
                    tn_compare(tn_sub(biased, bias), TN_EQ, single));
         ck_value(device, tn_all(agrees, TN_ALL_AXES, false), 0, 1);
+    }
+}
+END_TEST
+
+/* ---- Attention ---- */
+
+enum { CAUSAL = 1, CACHED = 2, PACKED = 4, MASKED = 8, GROUPED = 16, KEYS_ALONE = 32 };
+
+/* Lengths cross the largest tile. A software device, which compiles slowly, takes only two. */
+static const struct {
+    const char *disabled;
+    tn_dtype dtype;
+    int form;
+    int64_t queries, keys, key_width, value_width;
+} attentions[] = {
+    {"", TN_F32, CAUSAL | CACHED | PACKED | GROUPED, 90, 140, 12, 8},
+    {"subgroups", TN_F16, MASKED | KEYS_ALONE, 17, 70, 5, 9},
+    {"", TN_BF16, CAUSAL, 130, 130, 16, 16},
+    {"", TN_F16, CAUSAL | CACHED | PACKED | GROUPED, 300, 400, 128, 128},
+    {"", TN_BF16, MASKED | KEYS_ALONE, 100, 333, 80, 24},
+    {"", TN_F16, CAUSAL | GROUPED, 520, 520, 64, 64},
+    {"cooperative", TN_BF16, CAUSAL | CACHED, 200, 260, 64, 64},
+    {"", TN_F32, GROUPED, 150, 99, 128, 128},
+};
+
+enum { QUICK_ATTENTIONS = 2 };
+
+static tn_attention_options restrictions(int form, int64_t queries, int64_t keys) {
+    tn_attention_options options = {.size = sizeof(options), .causal = form & CAUSAL};
+    if (form & CACHED) {
+        options.offset = VECTOR(TN_I32, -2, 11);
+        options.key_lengths = VECTOR(TN_I32, (double)keys + 1, (double)keys - 50);
+    }
+    if (form & PACKED) {
+        options.query_boundaries = VECTOR(TN_I32, 0, 5, 5, 70, (double)queries);
+        options.key_boundaries = VECTOR(TN_I32, 0, 0, 9, 80, (double)keys);
+    }
+    if (form & MASKED) {
+        tn_value draws = whole_numbers(TN_I32, TN_SHAPE(2, 1, queries, keys));
+        options.mask = tn_compare(draws, TN_GT, tn_zeros_like(draws));
+    }
+    return options;
+}
+
+/* Gives the result and the gradients, and returns how many kernels compute them. */
+static uint64_t attend(int number, tn_dtype dtype, double *out_values[4], size_t out_counts[4]) {
+    int form = attentions[number].form;
+    int64_t queries = attentions[number].queries;
+    int64_t keys = attentions[number].keys;
+    int64_t key_heads = form & GROUPED ? 2 : 4;
+    int64_t key_width = attentions[number].key_width;
+    int64_t value_width = attentions[number].value_width;
+    /* Slices that differ in length hold different numbers. */
+    tn_value operands[] = {
+        tn_slice_axis(whole_numbers(dtype, TN_SHAPE(2, keys + 1, key_heads, key_width)), 1, 0,
+                      keys),
+        tn_slice_axis(whole_numbers(dtype, TN_SHAPE(2, keys + 2, key_heads, value_width)), 1, 0,
+                      keys),
+        whole_numbers(dtype, TN_SHAPE(2, queries, 4, key_width)),
+    };
+    tn_value seed = tn_slice_axis(whole_numbers(dtype, TN_SHAPE(2, queries + 3, 4, value_width)), 1,
+                                  0, queries);
+    tn_attention_options options = restrictions(form, queries, keys);
+    options.scale = 0.5 / sqrt((double)key_width);
+    tn_value values[4] = {tn_attention(operands[2], operands[0], operands[1], &options)};
+    size_t wanted = form & KEYS_ALONE ? 1 : 3;
+    tn_vjp(values, 1, operands, wanted, &seed, values + 1);
+    tn_program *program = NULL;
+    tn_tensor *outputs[4] = {NULL};
+    tn_report report = {.size = sizeof(report)};
+    ck_ok(tn_compile(device, values, 1 + wanted, &program));
+    ck_ok(tn_program_report(program, &report));
+    ck_ok(tn_run(program, NULL, outputs));
+    for (size_t i = 0; i <= wanted; i++) {
+        out_counts[i] = (size_t)tn_tensor_count(outputs[i]);
+        out_values[i] = test_read(outputs[i]);
+        tn_tensor_release(outputs[i]);
+    }
+    tn_program_free(program);
+    return report.kernels;
+}
+
+static void expect_attention(int number) {
+    tn_dtype dtype = attentions[number].dtype;
+    double *results[2][4] = {{NULL}};
+    double *expected[4] = {NULL};
+    size_t counts[4] = {0};
+    /* Two for attention, and the others for the mask and for checking the boundaries. */
+    ck_assert_uint_le(attend(number, dtype, results[0], counts), 6);
+    attend(number, dtype, results[1], counts);
+    ops_finish();
+    device = test_device("reference");
+    graph = tn_graph_new();
+    attend(number, TN_F64, expected, counts);
+    double epsilon = dtype == TN_F32 ? 0x1p-19 : dtype == TN_F16 ? 0x1p-10 : 0x1p-7;
+    for (size_t n = 0; n < 4 && counts[n] > 0; n++) {
+        ck_assert_mem_eq(results[0][n], results[1][n], counts[n] * sizeof(double));
+        double largest = 0;
+        for (size_t i = 0; i < counts[n]; i++) {
+            largest = fmax(largest, fabs(expected[n][i]));
+        }
+        for (size_t i = 0; i < counts[n]; i++) {
+            if (!(fabs(results[0][n][i] - expected[n][i]) <= 2 * epsilon * largest)) {
+                ck_abort_msg("result %zu has %g at %zu, not %g", n, results[0][n][i], i,
+                             expected[n][i]);
+            }
+        }
+        free(results[0][n]);
+        free(results[1][n]);
+        free(expected[n]);
+    }
+}
+
+START_TEST(attention_is_fused_and_agrees_with_the_reference) {
+    int count = sizeof(attentions) / sizeof(attentions[0]);
+    for (int number = _i; number < count; number += QUICK_ATTENTIONS) {
+        ops_finish();
+        start(attentions[number].disabled);
+        count = tn_device_describe(device)->rank == 0 ? QUICK_ATTENTIONS : count;
+        expect_attention(number);
     }
 }
 END_TEST
@@ -413,7 +532,10 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, kernels_agree_with_the_reference_whatever_is_masked, 0,
                         sizeof(cases) / sizeof(cases[0]));
     tcase = ops_case(suite, "products");
-    tcase_add_loop_test(tcase, half_products_equal_single_ones_in_every_layout, 0, 8);
+    tcase_add_loop_test(tcase, half_products_equal_single_ones_in_every_layout, 0, 4);
+    tcase = ops_case(suite, "attention");
+    tcase_add_loop_test(tcase, attention_is_fused_and_agrees_with_the_reference, 0,
+                        QUICK_ATTENTIONS);
     tcase = ops_case(suite, "functions");
     tcase_add_loop_test(tcase, functions_keep_their_bounds, 0, 4);
     tcase = ops_case(suite, "device");

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #define ALL_FEATURES (2 * TN_VK_TIMESTAMPS - 1)
-#define MATRICES (TN_VK_COOPERATIVE | TN_VK_COOPERATIVE_BF16 | TN_VK_WORKGROUP_MATRICES)
+#define MATRICES (TN_VK_COOPERATIVE | TN_VK_COOPERATIVE_BF16)
 #define COMPILED_MATRICES                                                                          \
     ((TN_VK_COMPILES_COOPERATIVE ? TN_VK_COOPERATIVE : 0) |                                        \
      (TN_VK_COMPILES_BF16 ? TN_VK_COOPERATIVE_BF16 : 0))
@@ -33,7 +33,7 @@ static void start(int number) {
         .bf16_matrix = shape,
     };
     traits.features |= COMPILED_MATRICES;
-    traits.features |= number == 2 && TN_VK_COMPILES_BF16 ? TN_VK_WORKGROUP_MATRICES : 0;
+    traits.arithmetic |= number == 2 ? TN_VK_ORDERED_ZEROS : 0;
     tn_vk_language_init(&language, &traits, false);
 }
 
@@ -56,7 +56,7 @@ static void expect_valid(const tn_stage *stage) {
 /* Returns whether the first stage's source has `fragment`. */
 static bool check_call(tn_call call, const char *fragment) {
     call.size = sizeof(call);
-    call.result_count = 1;
+    call.result_count = call.result_count ? call.result_count : 1;
     ck_assert(tn_vk_supports(&language, &call));
     tn_generated generated;
     ck_assert(tn_vk_generate(&language, &call, NULL, &generated));
@@ -128,6 +128,42 @@ START_TEST(products_are_valid) {
 }
 END_TEST
 
+/* Returns whether both directions use cooperative matrices. */
+static bool check_attention(tn_dtype dtype, int64_t width, bool has_mask) {
+    const tn_view *heads = VIEW(dtype, 4, LIST(1, 200, 2, width), LIST(0, 2 * width, width, 1));
+    const tn_view *log_sum = VIEW(TN_F32, 3, LIST(1, 2, 200), LIST(0, 200, 1));
+    const tn_view *operands[7] = {heads, heads, heads,
+                                  VIEW(TN_BOOL, 4, LIST(1, 2, 200, 200), LIST(0, 0, 200, 1))};
+    const tn_attribute *const attributes[] = {
+        NUMBER("causal", 1), NUMBER("optional", has_mask), NUMBER("wanted", 7),
+        &(tn_attribute){sizeof(tn_attribute), TN_ATTRIBUTE_REAL, "scale", .real = 0.125}};
+    tn_call call = {.op = TN_OP_ATTENTION,
+                    .role = TN_ROLE_FORWARD,
+                    .operand_count = 3 + has_mask,
+                    .result_count = 2,
+                    .attribute_count = 4,
+                    .operands = operands,
+                    .results = VIEWS(heads, log_sum),
+                    .attributes = attributes};
+    bool is_cooperative = check_call(call, "coopMatMulAdd");
+    operands[call.operand_count++] = heads;
+    operands[call.operand_count++] = log_sum;
+    operands[call.operand_count++] = heads;
+    call.role = TN_ROLE_VJP;
+    call.result_count = 3;
+    call.results = VIEWS(heads, heads, heads);
+    ck_assert_int_eq(check_call(call, "coopMatMulAdd"), is_cooperative);
+    return is_cooperative;
+}
+
+START_TEST(attention_is_valid) {
+    start(_i);
+    ck_assert(!check_attention(_i % 2 ? TN_F32 : TN_F16, 20, _i < 2));
+    ck_assert_int_eq(check_attention(_i == 2 ? TN_BF16 : TN_F16, _i == 3 ? 128 : 48, _i % 2),
+                     _i == 2 ? TN_VK_COMPILES_BF16 : TN_VK_COMPILES_COOPERATIVE);
+}
+END_TEST
+
 START_TEST(scatters_are_valid) {
     start(_i);
     tn_dtype dtype = _i == 0 ? TN_F16 : _i == 1 ? TN_F64 : TN_F32;
@@ -180,6 +216,7 @@ int main(void) {
     tcase_set_timeout(tcase, 300);
     tcase_add_loop_test(tcase, reductions_are_valid, 0, 4);
     tcase_add_loop_test(tcase, products_are_valid, 0, 4);
+    tcase_add_loop_test(tcase, attention_is_valid, 0, 4);
     tcase_add_loop_test(tcase, scatters_are_valid, 0, 4);
     tcase_add_test(tcase, only_hazards_get_barriers);
     suite_add_tcase(suite, tcase);

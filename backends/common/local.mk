@@ -1,6 +1,7 @@
 # Helpers for plugins that generate kernels.
 noinst_LTLIBRARIES += backends/common/libcommon.la
 backends_common_libcommon_la_SOURCES = \
+	backends/common/attention.c backends/common/attention.h \
 	backends/common/cache.c backends/common/cache.h \
 	backends/common/emit.c \
 	backends/common/expression.c backends/common/expression.h \

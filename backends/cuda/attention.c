@@ -3,7 +3,7 @@
 #include "backends/cuda/attention.h"
 
 enum { BATCH, TIME, HEADS, WIDTH };
-enum { REQUIRED = 3, OWN_ROWS = 64, THREADS = 128, WIDEST = 128, NOTE_BYTES = 16 };
+enum { OWN_ROWS = 64, THREADS = 128, WIDEST = 128, NOTE_BYTES = 16 };
 /* With fewer queries most of a tile would be empty, and the scores are small enough to store. */
 enum { FEWEST_QUERIES = 16 };
 
@@ -14,43 +14,6 @@ static const char tiles_source[] = {
 static const char attention_source[] = {
 #include "backends/cuda/attention.cu.inc"
 };
-
-static void set_part(tn_attention_parts *parts, const tn_call *call, int part,
-                     tn_argument argument) {
-    bool operand = argument.kind == TN_ARGUMENT_OPERAND;
-    parts->views[part] = (operand ? call->operands : call->results)[argument.index];
-    parts->arguments[part] = argument;
-}
-
-tn_attention_parts tn_attention_parts_of(const tn_call *call) {
-    tn_attention_parts parts = {0};
-    int32_t next = 0;
-    int64_t optional = tn_call_int(call, "optional");
-    for (int part = TN_QUERIES; part <= TN_VALUES; part++) {
-        set_part(&parts, call, part, (tn_argument)TN_OPERAND(next++));
-    }
-    for (int part = TN_MASK; part < TN_ATTENTION_PARTS; part++) {
-        if (optional >> (part - TN_MASK) & 1) {
-            set_part(&parts, call, part, (tn_argument)TN_OPERAND(next++));
-        }
-    }
-    if (call->role != TN_ROLE_VJP) {
-        set_part(&parts, call, TN_ATTENDED, (tn_argument)TN_RESULT(0));
-        if (call->role == TN_ROLE_FORWARD) {
-            set_part(&parts, call, TN_LOG_SUM, (tn_argument)TN_RESULT(1));
-        }
-        return parts;
-    }
-    set_part(&parts, call, TN_ATTENDED, (tn_argument)TN_OPERAND(next));
-    set_part(&parts, call, TN_LOG_SUM, (tn_argument)TN_OPERAND(next + 1));
-    set_part(&parts, call, TN_SEED, (tn_argument)TN_OPERAND(next + 2));
-    for (int32_t operand = 0, result = 0; operand < REQUIRED; operand++) {
-        if (tn_call_int(call, "wanted") >> operand & 1) {
-            set_part(&parts, call, TN_QUERY_GRADIENT + operand, (tn_argument)TN_RESULT(result++));
-        }
-    }
-    return parts;
-}
 
 static int64_t stride_bytes(const tn_view *view, int axis) {
     return view && view->shape[axis] > 1 ? view->strides[axis] * (int64_t)tn_dtype_size(view->dtype)

@@ -14,9 +14,6 @@ enum { MOST_DEVICES = 64, LEAST_WORKGROUP = 256, MOST_PUSH_WORDS = 32 };
 #if defined(WITH_COOPERATIVE) && defined(VK_KHR_shader_bfloat16) && TN_VK_COMPILES_BF16
 #define WITH_BF16 1
 #endif
-#if defined(WITH_BF16) && defined(VK_NV_cooperative_matrix2)
-#define WITH_WORKGROUP_MATRICES 1
-#endif
 
 /* The same chain asks a device what it has and tells it what to enable. */
 typedef struct feature_chain {
@@ -31,10 +28,7 @@ typedef struct feature_chain {
 #ifdef WITH_BF16
     VkPhysicalDeviceShaderBfloat16FeaturesKHR bf16;
 #endif
-#ifdef WITH_WORKGROUP_MATRICES
-    VkPhysicalDeviceCooperativeMatrix2FeaturesNV workgroup;
-#endif
-    const char *extensions[5];
+    const char *extensions[4];
     uint32_t extension_count;
 } feature_chain;
 
@@ -99,11 +93,6 @@ static void chain_features(const tn_vk_adapter *adapter, const extension_list *o
     chain_extension(out, offered, wanted & TN_VK_COOPERATIVE_BF16,
                     VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, &out->bf16,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR);
-#endif
-#ifdef WITH_WORKGROUP_MATRICES
-    chain_extension(out, offered, wanted & TN_VK_WORKGROUP_MATRICES,
-                    VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME, &out->workgroup,
-                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV);
 #endif
 }
 
@@ -220,47 +209,6 @@ static tn_vk_matrix_shape best_matrix_shape(VkPhysicalDevice handle, VkComponent
 }
 #endif
 
-#ifdef WITH_WORKGROUP_MATRICES
-static bool has_workgroup_form(VkPhysicalDevice handle, VkComponentTypeKHR type) {
-    PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV query =
-        (PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV)
-            tn_vk.GetInstanceProcAddr(
-                tn_vk.instance,
-                "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV");
-    VkCooperativeMatrixFlexibleDimensionsPropertiesNV forms[256] = {0};
-    uint32_t count = COUNT_OF(forms);
-    for (uint32_t i = 0; i < count; i++) {
-        forms[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV;
-    }
-    if (!query || query(handle, &count, forms) < VK_SUCCESS) {
-        return false;
-    }
-    for (uint32_t i = 0; i < count; i++) {
-        /* Granularities are powers of two. */
-        uint32_t granularities =
-            forms[i].MGranularity | forms[i].NGranularity | forms[i].KGranularity;
-        if (forms[i].AType == type && forms[i].BType == type &&
-            forms[i].CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-            forms[i].ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-            forms[i].scope == VK_SCOPE_WORKGROUP_KHR &&
-            forms[i].workgroupInvocations == TN_VK_WORKGROUP_THREADS &&
-            granularities < 2 * TN_VK_WORKGROUP_SIDE) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool has_workgroup_matrices(const feature_chain *features, const tn_vk_adapter *adapter) {
-    return features->workgroup.cooperativeMatrixWorkgroupScope &&
-           features->workgroup.cooperativeMatrixFlexibleDimensions &&
-           features->workgroup.cooperativeMatrixTensorAddressing &&
-           has_workgroup_form(adapter->handle, VK_COMPONENT_TYPE_FLOAT16_KHR) &&
-           (!(adapter->traits.features & TN_VK_COOPERATIVE_BF16) ||
-            has_workgroup_form(adapter->handle, VK_COMPONENT_TYPE_BFLOAT16_KHR));
-}
-#endif
-
 static void read_cooperative(const feature_chain *features, tn_vk_adapter *adapter) {
 #ifdef WITH_COOPERATIVE
     tn_vk_traits *traits = &adapter->traits;
@@ -275,10 +223,6 @@ static void read_cooperative(const feature_chain *features, tn_vk_adapter *adapt
         traits->bf16_matrix = best_matrix_shape(adapter->handle, VK_COMPONENT_TYPE_BFLOAT16_KHR);
         traits->features |= flag_if(traits->bf16_matrix.m, TN_VK_COOPERATIVE_BF16);
     }
-#endif
-#ifdef WITH_WORKGROUP_MATRICES
-    traits->features |=
-        flag_if(has_workgroup_matrices(features, adapter), TN_VK_WORKGROUP_MATRICES);
 #endif
 #else
     (void)features;
@@ -306,8 +250,7 @@ static bool choose_queue(tn_vk_adapter *adapter) {
 static tn_code mask_features(tn_vk_adapter *adapter) {
     static const char *const names[] = {
         "f64",         "storage8", "storage16",   "subgroups",        "float-controls",
-        "native-math", "atomics",  "cooperative", "cooperative-bf16", "workgroup-matrices",
-        "timestamps"};
+        "native-math", "atomics",  "cooperative", "cooperative-bf16", "timestamps"};
     tn_vk_traits *traits = &adapter->traits;
     const char *list = tn_vk_setting("TENON_VULKAN_DISABLE");
     while (list && *list) {
@@ -330,10 +273,7 @@ static tn_code mask_features(tn_vk_adapter *adapter) {
         adapter->sets_subgroup_size = false;
     }
     if (!(traits->features & TN_VK_COOPERATIVE)) {
-        traits->features &= ~(uint32_t)(TN_VK_COOPERATIVE_BF16 | TN_VK_WORKGROUP_MATRICES);
-    }
-    if (!(traits->features & TN_VK_STORAGE_16)) {
-        traits->features &= ~(uint32_t)TN_VK_WORKGROUP_MATRICES;
+        traits->features &= ~(uint32_t)TN_VK_COOPERATIVE_BF16;
     }
     if (!(traits->features & TN_VK_FLOAT_CONTROLS)) {
         traits->float_modes = 0;
@@ -497,11 +437,6 @@ tn_code tn_vk_adapter_open(const tn_vk_adapter *adapter, VkDevice *out_device) {
 #ifdef WITH_BF16
     features.bf16.shaderBFloat16Type = VK_TRUE;
     features.bf16.shaderBFloat16CooperativeMatrix = VK_TRUE;
-#endif
-#ifdef WITH_WORKGROUP_MATRICES
-    features.workgroup.cooperativeMatrixWorkgroupScope = VK_TRUE;
-    features.workgroup.cooperativeMatrixFlexibleDimensions = VK_TRUE;
-    features.workgroup.cooperativeMatrixTensorAddressing = VK_TRUE;
 #endif
     const float priority = 1;
     VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,

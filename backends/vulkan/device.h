@@ -19,8 +19,11 @@ struct tn_backend_device {
 /* Runs a kernel that shows how the device rounds, and gives the flags of `arithmetic`. */
 tn_code tn_vk_probe(tn_backend_device *device, uint32_t *out_arithmetic);
 
-/* One dispatch row serves every op. */
+/* One dispatch row serves the core set and fusions, and one each role of attention. */
 extern const tn_kernel tn_vk_kernel;
+extern const tn_kernel tn_vk_attention;
+extern const tn_kernel tn_vk_attention_forward;
+extern const tn_kernel tn_vk_attention_vjp;
 const char *tn_vk_kernel_source(tn_backend_device *device, const tn_call *call, void *state);
 
 #endif

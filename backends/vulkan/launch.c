@@ -117,12 +117,13 @@ const char *tn_vk_kernel_source(tn_backend_device *device, const tn_call *call, 
     return prepared->generated.stage_count > 0 ? prepared->pipelines[0]->source : NULL;
 }
 
-const tn_kernel tn_vk_kernel = {
-    .size = sizeof(tn_kernel),
-    .first_op = TN_OP_COPY,
-    .last_op = TN_OP_FUSION,
-    .supports = supports,
-    .prepare = prepare,
-    .launch = launch,
-    .release = release,
-};
+#define ROW(first, last, in_role)                                                                  \
+    {                                                                                              \
+        .size = sizeof(tn_kernel), .first_op = (first), .last_op = (last), .role = (in_role),      \
+        .supports = supports, .prepare = prepare, .launch = launch, .release = release             \
+    }
+
+const tn_kernel tn_vk_kernel = ROW(TN_OP_COPY, TN_OP_FUSION, TN_ROLE_PRIMAL);
+const tn_kernel tn_vk_attention = ROW(TN_OP_ATTENTION, 0, TN_ROLE_PRIMAL);
+const tn_kernel tn_vk_attention_forward = ROW(TN_OP_ATTENTION, 0, TN_ROLE_FORWARD);
+const tn_kernel tn_vk_attention_vjp = ROW(TN_OP_ATTENTION, 0, TN_ROLE_VJP);

@@ -1,8 +1,11 @@
-VULKAN_KERNELS = backends/vulkan/angles.glsl backends/vulkan/constants.glsl \
+VULKAN_KERNELS = backends/vulkan/angles.glsl backends/vulkan/attention.glsl \
+	backends/vulkan/attention_cooperative.glsl backends/vulkan/attention_plain.glsl \
+	backends/vulkan/attention_tiles.glsl backends/vulkan/constants.glsl \
+	backends/vulkan/cooperative.glsl \
 	backends/vulkan/elements.glsl backends/vulkan/functions.glsl backends/vulkan/prelude.glsl \
 	backends/vulkan/probe.glsl backends/vulkan/product.glsl \
 	backends/vulkan/product_cooperative.glsl backends/vulkan/product_parts.glsl \
-	backends/vulkan/product_tiled.glsl backends/vulkan/product_workgroup.glsl \
+	backends/vulkan/product_tiled.glsl \
 	backends/vulkan/rows.glsl backends/vulkan/sort_keys.glsl
 EMBEDDED += $(VULKAN_KERNELS)
 EXTRA_DIST += backends/vulkan/constants.py
@@ -11,6 +14,7 @@ if WITH_VULKAN
 # The part that needs no device, which tests use directly.
 noinst_LTLIBRARIES += backends/vulkan/libstages.la
 backends_vulkan_libstages_la_SOURCES = \
+	backends/vulkan/attention.c \
 	backends/vulkan/hazards.c backends/vulkan/hazards.h \
 	backends/vulkan/product.c \
 	backends/vulkan/rows.c \

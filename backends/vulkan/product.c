@@ -12,9 +12,6 @@ static const char tiled_text[] = {
 static const char cooperative_text[] = {
 #include "backends/vulkan/product_cooperative.glsl.inc"
 };
-static const char workgroup_text[] = {
-#include "backends/vulkan/product_workgroup.glsl.inc"
-};
 static const char parts_text[] = {
 #include "backends/vulkan/product_parts.glsl.inc"
 };
@@ -52,7 +49,6 @@ typedef struct tiling {
     int32_t quads;     /* per thread and axis, in the tiled kernel */
     int32_t subgroups; /* in the cooperative kernel, in two rows */
     int32_t stages;    /* slabs in flight */
-    bool is_whole;     /* the workgroup holds the tile as one matrix */
 } tiling;
 
 /* Largest first. */
@@ -65,12 +61,6 @@ static const tiling cooperative_tilings[] = {
     {.rows = 128, .columns = 256, .depth = 32, .subgroups = 8, .stages = 1},
     {.rows = 128, .columns = 128, .depth = 64, .subgroups = 8, .stages = 1},
     {.rows = 64, .columns = 64, .depth = 32, .subgroups = 4, .stages = 1},
-};
-
-static const tiling workgroup_tilings[] = {
-    {.rows = 128, .columns = 256, .depth = 64, .stages = 4, .is_whole = true},
-    {.rows = 128, .columns = 128, .depth = 64, .stages = 4, .is_whole = true},
-    {.rows = 64, .columns = 64, .depth = 64, .stages = 4, .is_whole = true},
 };
 
 #define TILING_COUNT 3
@@ -135,19 +125,7 @@ bool tn_vk_supports_product(const tn_call *call) {
 
 /* ---- Choices ---- */
 
-/* NULL if the device has none for the type. */
-static const tn_vk_matrix_shape *matrix_shape(const tn_vk_traits *traits, tn_dtype dtype) {
-    if (dtype == TN_F16 && (traits->features & TN_VK_COOPERATIVE)) {
-        return &traits->f16_matrix;
-    }
-    bool has_bf16 = traits->features & TN_VK_COOPERATIVE_BF16;
-    return dtype == TN_BF16 && has_bf16 ? &traits->bf16_matrix : NULL;
-}
-
 static uint32_t thread_count(const tn_vk_traits *traits, const tiling *tile) {
-    if (tile->is_whole) {
-        return TN_VK_WORKGROUP_THREADS;
-    }
     if (tile->subgroups) {
         return (uint32_t)tile->subgroups * traits->subgroup_size;
     }
@@ -156,9 +134,6 @@ static uint32_t thread_count(const tn_vk_traits *traits, const tiling *tile) {
 }
 
 static bool fits(const tn_vk_traits *traits, const tiling *tile, tn_dtype dtype) {
-    if (tile->is_whole) {
-        return true;
-    }
     int64_t lines = tile->rows + tile->columns;
     int64_t threads = thread_count(traits, tile);
     int64_t number_bytes = tn_dtype_size(dtype) == 8 ? 8 : 4;
@@ -230,20 +205,6 @@ static bool runs_along_k(const matrix *operand) {
     return outer == 0 || (k != 0 && k <= outer);
 }
 
-/* Lines of whole vectors along `axis`, in rising order, whose offsets within a tile fit 32 bits. */
-static bool in_lines(const matrix *given, int axis) {
-    int64_t pitch = given->strides[3 - axis];
-    return in_vectors(given, axis, 8) && pitch >= 0 &&
-           pitch * given->shape[3 - axis] <= INT32_MAX / 2;
-}
-
-static bool suits_workgroup_matrices(const tn_vk_traits *traits, const product *work) {
-    return (traits->features & TN_VK_WORKGROUP_MATRICES) &&
-           in_lines(&work->left, runs_along_k(&work->left) ? 2 : 1) &&
-           in_lines(&work->right, runs_along_k(&work->right) ? 2 : 1) &&
-           in_lines(&work->result, 2) && (!work->has_addend || in_lines(&work->addend, 2));
-}
-
 /* ---- Stages ---- */
 
 static void define_operand(tn_vk_builder *builder, const char *side, const matrix *operand,
@@ -278,14 +239,17 @@ static void add_stage(tn_vk_builder *builder, const product *work, int64_t depth
     for (int i = 0; i < 6; i++) {
         arguments[count++] = tn_vk_value(numbers[i]);
     }
-    tn_vk_add_stage(builder, &(tn_vk_stage_plan){
-                                 .texts = {shared_text, text},
-                                 .dtype = work->left.dtype,
-                                 .workgroup_size = thread_count(&builder->language->traits, tile),
-                                 .workgroups = (uint64_t)(tile_count(work, tile) * work->parts),
-                                 .arguments = arguments,
-                                 .argument_count = count,
-                             });
+    const tn_vk_traits *traits = &builder->language->traits;
+    tn_vk_add_stage(
+        builder, &(tn_vk_stage_plan){
+                     .texts = {shared_text, text},
+                     .matrix = tile->subgroups ? tn_vk_matrix_for(traits, work->left.dtype) : NULL,
+                     .dtype = work->left.dtype,
+                     .workgroup_size = thread_count(traits, tile),
+                     .workgroups = (uint64_t)(tile_count(work, tile) * work->parts),
+                     .arguments = arguments,
+                     .argument_count = count,
+                 });
 }
 
 static void add_multiplying_stage(tn_vk_builder *builder, const product *work, const tiling *tile) {
@@ -293,21 +257,12 @@ static void add_multiplying_stage(tn_vk_builder *builder, const product *work, c
     define_operand(builder, "RIGHT", &work->right, tile->quads ? 4 : 8);
     tn_vk_define(builder, "TILE_DEPTH", tile->depth);
     tn_vk_define(builder, "STAGES", tile->stages);
-    if (tile->is_whole) {
-        add_stage(builder, work, work->left.shape[2], tile, workgroup_text);
-        return;
-    }
-    const tn_vk_matrix_shape *shape = matrix_shape(&builder->language->traits, work->left.dtype);
-    if (!shape || !tile->subgroups) {
+    if (!tile->subgroups) {
         tn_vk_define(builder, "QUADS", tile->quads);
-        tn_vk_define(builder, "IS_SOFTWARE", builder->language->traits.is_software);
         add_stage(builder, work, work->left.shape[2], tile, tiled_text);
         return;
     }
     tn_vk_define(builder, "SUBGROUP_ROWS", 2);
-    tn_vk_define(builder, "MATRIX_M", shape->m);
-    tn_vk_define(builder, "MATRIX_N", shape->n);
-    tn_vk_define(builder, "MATRIX_K", shape->k);
     add_stage(builder, work, work->left.shape[2], tile, cooperative_text);
 }
 
@@ -340,10 +295,8 @@ void tn_vk_build_product(tn_vk_builder *builder, const tn_call *call) {
     const tn_vk_traits *traits = &builder->language->traits;
     product work = product_of(call);
     const tiling *tile = NULL;
-    if (matrix_shape(traits, work.left.dtype)) {
-        tile = choose_tiling(traits, &work,
-                             suits_workgroup_matrices(traits, &work) ? workgroup_tilings
-                                                                     : cooperative_tilings);
+    if (tn_vk_matrix_for(traits, work.left.dtype)) {
+        tile = choose_tiling(traits, &work, cooperative_tilings);
     }
     /* The smallest plain tile fits every Vulkan device. */
     tile = tile ? tile : choose_tiling(traits, &work, plain_tilings);

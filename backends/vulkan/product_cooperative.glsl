@@ -1,14 +1,5 @@
 /* The product of 16-bit floats on cooperative matrices. Subgroups form a grid over the tile. Slabs
  * lie in shared memory as they do in the operands, so that fetching one is a plain copy. */
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#if TYPE == BF16
-#extension GL_EXT_bfloat16 : require
-#define element bfloat16_t
-#else
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#define element float16_t
-#endif
 
 #define SUBGROUPS (WORKGROUP_SIZE / SUBGROUP_SIZE)
 #define SUBGROUP_COLUMNS (SUBGROUPS / SUBGROUP_ROWS)
@@ -25,12 +16,6 @@
 #define LEFT_RUNS (TILE_ROWS * TILE_DEPTH / 8 / WORKGROUP_SIZE)
 #define RIGHT_RUNS (TILE_COLUMNS * TILE_DEPTH / 8 / WORKGROUP_SIZE)
 #define MATRIX_QUADS (MATRIX_M * MATRIX_N / 4)
-
-#define Left coopmat<element, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
-#define Right coopmat<element, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
-#define LAYOUT(by_rows)                                                                            \
-    (by_rows ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor)
 
 shared uvec4 slabs[STAGES * STAGE_RUNS];
 shared vec4 finished[SUBGROUPS * MATRIX_QUADS];
@@ -106,16 +91,16 @@ void multiply_slabs(uvec2 corner, uint stage) {
     }
 }
 
-void meet_subgroup() {
-    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,
-                   gl_SemanticsAcquireRelease);
-}
-
-/* Which thread holds which sum is the driver's secret, so they pass through shared memory. */
+/* Which thread holds which sum is the driver's secret, so they pass through shared memory. A
+ * driver may refuse to unroll a long body, and one varying index would put all sums in memory. */
 void store_tile(Tile tile, uvec2 corner) {
     uint start = gl_SubgroupID * MATRIX_QUADS;
-    UNROLL for (uint i = 0u; i < DOWN * ACROSS; i++) {
-        coopMatStore(sums[i], finished, start, MATRIX_N / 4, LAYOUT(true));
+    [[dont_unroll]] for (uint i = 0u; i < DOWN * ACROSS; i++) {
+        UNROLL for (uint n = 0u; n < DOWN * ACROSS; n++) {
+            if (n == i) {
+                coopMatStore(sums[n], finished, start, MATRIX_N / 4, LAYOUT(true));
+            }
+        }
         meet_subgroup();
         UNROLL for (uint first = 0u; first < MATRIX_QUADS; first += SUBGROUP_SIZE) {
             uint q = first + gl_SubgroupInvocationID;

@@ -72,17 +72,10 @@ void share_slabs(Operand left, Operand right) {
 #define multiply_add(a, b, c) (a * b + c)
 #endif
 
-/* A software device gains nothing from the longer code, and takes seconds to compile it. */
-#if IS_SOFTWARE
-#define UNROLL_DEPTH [[dont_unroll]]
-#else
-#define UNROLL_DEPTH UNROLL
-#endif
-
 quad sums[4 * QUADS][QUADS];
 
 void multiply_slabs(uvec2 thread) {
-    UNROLL_DEPTH for (uint k = 0u; k < TILE_DEPTH; k++) {
+    UNROLL_ON_GPUS for (uint k = 0u; k < TILE_DEPTH; k++) {
         quad across[QUADS];
         UNROLL for (uint j = 0u; j < QUADS; j++) {
             across[j] = slabs[RIGHT_START + k * RIGHT_PITCH + j * THREAD_COLUMNS + thread.x];

@@ -117,12 +117,14 @@ static void add_row_stage(const row_work *work, kind chosen, int64_t places) {
         tn_vk_value(work->chunk),
         tn_vk_value(bits_for(work->count)),
     };
-    tn_vk_add_stage(builder, &(tn_vk_stage_plan){{rows_text},
-                                                 dtype,
-                                                 THREADS,
-                                                 (uint64_t)groups,
-                                                 arguments,
-                                                 sizeof(arguments) / sizeof(arguments[0])});
+    tn_vk_add_stage(builder, &(tn_vk_stage_plan){
+                                 .texts = {rows_text},
+                                 .dtype = dtype,
+                                 .workgroup_size = THREADS,
+                                 .workgroups = (uint64_t)groups,
+                                 .arguments = arguments,
+                                 .argument_count = sizeof(arguments) / sizeof(arguments[0]),
+                             });
 }
 
 static void add_sort_stage(const row_work *work, kind chosen, int64_t distance, bool mirrors) {
@@ -142,12 +144,14 @@ static void add_sort_stage(const row_work *work, kind chosen, int64_t distance, 
         tn_vk_value(distance),
         tn_vk_value(mirrors),
     };
-    tn_vk_add_stage(work->builder, &(tn_vk_stage_plan){{sort_text},
-                                                       TN_I32,
-                                                       THREADS,
-                                                       (uint64_t)blocks,
-                                                       arguments,
-                                                       sizeof(arguments) / sizeof(arguments[0])});
+    tn_vk_add_stage(work->builder, &(tn_vk_stage_plan){
+                                       .texts = {sort_text},
+                                       .dtype = TN_I32,
+                                       .workgroup_size = THREADS,
+                                       .workgroups = (uint64_t)blocks,
+                                       .arguments = arguments,
+                                       .argument_count = sizeof(arguments) / sizeof(arguments[0]),
+                                   });
 }
 
 static void add_sorted_scatter(row_work *work) {

@@ -6,6 +6,17 @@
 static const char elements[] = {
 #include "backends/vulkan/elements.glsl.inc"
 };
+static const char cooperative[] = {
+#include "backends/vulkan/cooperative.glsl.inc"
+};
+
+const tn_vk_matrix_shape *tn_vk_matrix_for(const tn_vk_traits *traits, tn_dtype dtype) {
+    if (dtype == TN_F16 && (traits->features & TN_VK_COOPERATIVE)) {
+        return &traits->f16_matrix;
+    }
+    bool has_bf16 = traits->features & TN_VK_COOPERATIVE_BF16;
+    return dtype == TN_BF16 && has_bf16 ? &traits->bf16_matrix : NULL;
+}
 
 void tn_vk_define(tn_vk_builder *builder, const char *name, int64_t value) {
     tn_write(&builder->definitions, "#define %s %" PRId64 "\n", name, value);
@@ -13,8 +24,16 @@ void tn_vk_define(tn_vk_builder *builder, const char *name, int64_t value) {
 
 void tn_vk_add_stage(tn_vk_builder *builder, const tn_vk_stage_plan *plan) {
     tn_vk_define(builder, "TYPE", plan->dtype);
-    tn_write(&builder->definitions, "%s%s%s", elements, plan->texts[0],
-             plan->texts[1] ? plan->texts[1] : "");
+    tn_vk_define(builder, "IS_SOFTWARE", builder->language->traits.is_software);
+    if (plan->matrix) {
+        tn_vk_define(builder, "MATRIX_M", plan->matrix->m);
+        tn_vk_define(builder, "MATRIX_N", plan->matrix->n);
+        tn_vk_define(builder, "MATRIX_K", plan->matrix->k);
+    }
+    tn_write(&builder->definitions, "%s%s", elements, plan->matrix ? cooperative : "");
+    for (size_t i = 0; i < sizeof(plan->texts) / sizeof(plan->texts[0]); i++) {
+        tn_write(&builder->definitions, "%s", plan->texts[i] ? plan->texts[i] : "");
+    }
     char *text = tn_writer_finish(&builder->definitions);
     builder->definitions = (tn_writer){0};
 
@@ -61,6 +80,9 @@ bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
     if (call->op == TN_OP_ROW_GATHER || call->op == TN_OP_ROW_SCATTER) {
         return tn_vk_supports_rows(language, call);
     }
+    if (call->op == TN_OP_ATTENTION) {
+        return tn_vk_supports_attention(&language->traits, call);
+    }
     return call->op == TN_OP_PRODUCT && tn_vk_supports_product(call);
 }
 
@@ -74,6 +96,8 @@ bool tn_vk_generate(const tn_vk_language *language, const tn_call *call, uint64_
     if (call->op == TN_OP_PRODUCT) {
         tn_vk_build_product(&builder, call);
         aliases = call->operand_count == 3 ? 1 << 2 : 0;
+    } else if (call->op == TN_OP_ATTENTION) {
+        tn_vk_build_attention(&builder, call);
     } else {
         tn_vk_build_rows(&builder, call);
         aliases = call->op == TN_OP_ROW_SCATTER;

@@ -1,5 +1,5 @@
-/* Turns a call into stages: fusions and copies through the shared generator, and products, gathers
- * and scatters through this backend's own kernels. None of it needs a device. */
+/* Turns a call into stages: fusions and copies through the shared generator, and products,
+ * attention, gathers and scatters through this backend's own kernels. None of it needs a device. */
 #ifndef TENON_BACKENDS_VULKAN_STAGES_H
 #define TENON_BACKENDS_VULKAN_STAGES_H
 
@@ -13,6 +13,9 @@ bool tn_vk_generate(const tn_vk_language *language, const tn_call *call, uint64_
 
 /* ---- For the backend's own kernels ---- */
 
+/* A software device ends a shader's loops after this many turns in all. */
+enum { TN_VK_MOST_TURNS = 65535 };
+
 /* Starts zeroed but for the language. After a failed allocation it ignores what it is given. */
 typedef struct tn_vk_builder {
     const tn_vk_language *language;
@@ -22,9 +25,9 @@ typedef struct tn_vk_builder {
 } tn_vk_builder;
 
 typedef struct tn_vk_stage_plan {
-    const char
-        *texts[2];  /* they follow the definitions and elements.glsl; the second may be NULL */
-    tn_dtype dtype; /* TYPE */
+    const char *texts[3]; /* they follow the definitions and elements.glsl; some may be NULL */
+    const tn_vk_matrix_shape *matrix; /* if not NULL, cooperative.glsl comes before the texts */
+    tn_dtype dtype;                   /* TYPE */
     uint32_t workgroup_size;
     uint64_t workgroups; /* kernels loop when there are more than the device launches */
     const tn_argument *arguments;
@@ -47,6 +50,11 @@ static inline tn_dtype tn_vk_wide(tn_dtype dtype) {
     return dtype == TN_F16 || dtype == TN_BF16 ? TN_F32 : dtype;
 }
 
+/* NULL if the device has no cooperative matrices of the type. */
+const tn_vk_matrix_shape *tn_vk_matrix_for(const tn_vk_traits *traits, tn_dtype dtype);
+
+bool tn_vk_supports_attention(const tn_vk_traits *traits, const tn_call *call);
+void tn_vk_build_attention(tn_vk_builder *builder, const tn_call *call);
 bool tn_vk_supports_product(const tn_call *call);
 void tn_vk_build_product(tn_vk_builder *builder, const tn_call *call);
 bool tn_vk_supports_rows(const tn_vk_language *language, const tn_call *call);

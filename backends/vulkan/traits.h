@@ -16,8 +16,7 @@ enum {
     TN_VK_FLOAT_ATOMICS = 1 << 6,
     TN_VK_COOPERATIVE = 1 << 7, /* f16 cooperative matrices */
     TN_VK_COOPERATIVE_BF16 = 1 << 8,
-    TN_VK_WORKGROUP_MATRICES = 1 << 9, /* for each type of the two above, in TN_VK_WORKGROUP_* */
-    TN_VK_TIMESTAMPS = 1 << 10,
+    TN_VK_TIMESTAMPS = 1 << 9,
 };
 
 /* What Vulkan leaves open about arithmetic, and a device was seen to do. */
@@ -26,7 +25,8 @@ enum {
     TN_VK_FUSED_F64 = 1 << 1,
     TN_VK_EXACT_F32 = 1 << 2, /* quotients and square roots are correctly rounded */
     TN_VK_EXACT_F64 = 1 << 3,
-    TN_VK_EXACT_F16 = 1 << 4, /* conversions round to nearest even and keep subnormals */
+    TN_VK_EXACT_F16 = 1 << 4,     /* conversions round to nearest even and keep subnormals */
+    TN_VK_ORDERED_ZEROS = 1 << 5, /* f32 min and max put -0 below +0, and NaN can be told */
 };
 
 /* Execution modes that shaders can ask for. */
@@ -37,9 +37,6 @@ enum {
     TN_VK_NEAREST_F64 = 1 << 3,
     TN_VK_SUBNORMALS_F64 = 1 << 4,
 };
-
-/* A workgroup of this many threads holds matrices whose sides are multiples of this, up to 256. */
-enum { TN_VK_WORKGROUP_THREADS = 256, TN_VK_WORKGROUP_SIDE = 64 };
 
 /* Of one cooperative product, [m, k] x [k, n], which accumulates in f32. */
 typedef struct tn_vk_matrix_shape {
