@@ -6,6 +6,11 @@
 #define HIDDEN_ZERO 0u
 #endif
 
+/* For a float in the range of a u64. */
+#ifndef truncate_to_u64
+#define truncate_to_u64(x) u64(x)
+#endif
+
 FUNCTION u64 join_words(uint low, uint high) {
     return u64(low) | u64(high) << 32;
 }
@@ -98,8 +103,10 @@ FUNCTION float odd_from_u64(u64 x) {
     return float((x | ((x & dropped) + dropped)) & ~dropped);
 }
 
+/* Without a comparison, which Mesa 22 gets wrong for a widened int. */
 FUNCTION float odd_from_i64(i64 x) {
-    return x < i64(0) ? -odd_from_u64(u64(0) - u64(x)) : odd_from_u64(u64(x));
+    u64 flip = u64(x >> 63);
+    return f32_from_bits(f32_bits(odd_from_u64((u64(x) ^ flip) - flip)) | uint(flip) << 31);
 }
 
 FUNCTION bool is_nan_f32(float x) {
@@ -142,7 +149,8 @@ FUNCTION uint round_bf16(float x) {
         return x >= limit ? ~u64(0) >> 1 : x <= -limit ? u64(1) << 63 : inside;                    \
     }                                                                                              \
     FUNCTION u64 NAME##_to_u64(T x) {                                                              \
-        return x >= T(18446744073709551616.0f) ? ~u64(0) : x > T(0) ? u64(x) : u64(0);             \
+        u64 inside = x > T(0) ? truncate_to_u64(x) : u64(0);                                       \
+        return x >= T(18446744073709551616.0f) ? ~u64(0) : inside;                                 \
     }
 
 #ifndef maximum_f32

@@ -91,6 +91,8 @@ POINTER(2) Bits16 { uint16_t value; };
 #define from_bits_f64 f64_from_bits
 #define popcount_u32(x) uint(bitCount(x))
 #define leading_zeros_u32(x) uint(31 - findMSB(x))
+/* NVIDIA's driver gets the low word wrong from 2^63 on. Halving such a number is exact. */
+#define truncate_to_u64(x) (x < 9223372036854775808.0 ? u64(x) : u64(x * 0.5) << 1)
 
 #if EXACT_f16
 #define f16_to_f32(bits) unpackHalf2x16(bits).x
@@ -110,6 +112,26 @@ uint f32_to_f16(float x) {
     uint subnormal = f32_bits(f32_from_bits(size) + 0.5) - 0x3f000000u;
     uint rounded = size > 0x7f800000u ? 0x7e00u : size < 0x38800000u ? subnormal : normal;
     return rounded | f32_bits(x) >> 16 & 0x8000u;
+}
+#endif
+
+/* GPUs do more float than integer operations at a time, so a product that is too small to change
+ * any number brings back a NaN, which the carry may have spoilt. Its low bits may then be set. */
+#define round_bf16 round_bf16
+uint round_bf16(float x) {
+    uint bits = f32_bits(x);
+    uint nearest = bits + 0x7fffu + (bits >> 16 & 1u) & 0xffff0000u;
+    return f32_bits(fma(x, 1e-20, f32_from_bits(nearest)));
+}
+
+#if ORDERED_ZEROS
+#define maximum_f32 maximum_f32
+float maximum_f32(float a, float b) {
+    return any(isnan(vec2(a, b))) ? f32_from_bits(0x7fc00000u) : max(a, b);
+}
+
+float minimum_f32(float a, float b) {
+    return any(isnan(vec2(a, b))) ? f32_from_bits(0x7fc00000u) : min(a, b);
 }
 #endif
 

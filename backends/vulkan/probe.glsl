@@ -1,4 +1,4 @@
-/* Each thread turns three numbers at ARGUMENT(0) into the results that probe.c checks. */
+/* Each thread turns its samples into the results that probe.c checks. */
 
 KERNEL {
     u64 singles = ARGUMENT(0) + 16ul * THREAD_ID;
@@ -9,6 +9,10 @@ KERNEL {
 
     u64 narrowed = ARGUMENT(1) + 4ul * THREAD_ID;
     store_32(narrowed, packHalf2x16(vec2(f32_from_bits(load_32(narrowed)), 0.0)));
+
+    u64 pairs = ARGUMENT(3) + 8ul * THREAD_ID;
+    vec2 z = f32_from_bits(load_64(pairs));
+    store_64(pairs, f32_bits(vec2(minimum_f32(z.x, z.y), maximum_f32(z.x, z.y))));
 #if USES_F64
     u64 doubles = ARGUMENT(2) + 24ul * THREAD_ID;
     dvec3 a = dvec3(packDouble2x32(load_64(doubles)), packDouble2x32(load_64(doubles + 8ul)),
