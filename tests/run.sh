@@ -96,4 +96,15 @@ broken() {
 broken 's/%y, contracting/%y,, contracting/' "3:37: expected"
 broken 's/dot_general/dot_special/' "3:8: unknown or unsupported op 'stablehlo.dot_special'"
 broken 's/tensor<f32>/tensor<1xf32>/' "3:8: stablehlo.dot_general: result 0 is"
+
+cat >vast.mlir <<'END'
+func.func @main(%h: tensor<4294967297x65536xf32>, %w: tensor<65536x65536xf32>,
+                %labels: tensor<4294967297xi64>) -> tensor<f32> {
+  %sum, %count = "tenon.lm_loss"(%h, %w, %labels)
+      : (tensor<4294967297x65536xf32>, tensor<65536x65536xf32>, tensor<4294967297xi64>)
+      -> (tensor<f32>, tensor<i64>)
+  return %sum : tensor<f32>
+}
+END
+expect 2 "limit of 8192 chunks" env TENON_BACKEND=meta "$tenon" run vast.mlir
 expect 0 "flops" env TENON_BACKEND=meta "$tenon" run dot.mlir --stats

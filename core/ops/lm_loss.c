@@ -6,6 +6,7 @@
 #include "core/ops/loss.h"
 #include "core/ops/table.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 enum { HIDDEN, WEIGHT, LABELS, REQUIRED };
@@ -18,6 +19,7 @@ enum { BOUNDARIES, BIAS, SCALE, OPTIONAL_COUNT };
 enum {
     CHUNK_ALIGNMENT = 64,     /* tokens */
     MAX_ROUNDINGS = 4,        /* of a 16-bit gradient */
+    MAX_CHUNKS = 8192,        /* each is recorded and compiled by itself */
     MAX_SYMBOLIC_CHUNKS = 16, /* a symbol's bound may be far above any real size */
 };
 
@@ -107,6 +109,13 @@ tn_chunks tn_plan_chunks(tn_graph *graph, int64_t tokens, int64_t classes, tn_dt
     int64_t length = requested > 0 ? requested : default_chunk_length(most, token_bytes);
     int64_t count = divide_up(most, length);
     if (count == 1) {
+        return (tn_chunks){tokens, tokens, 1};
+    }
+    if (tn_extent_is_known(tokens) && count > MAX_CHUNKS) {
+        tn_graph_fail(graph,
+                      "a loss over %" PRId64 " tokens in chunks of %" PRId64
+                      " passes the limit of %d chunks; raise `chunk` or split the batch",
+                      tokens, length, MAX_CHUNKS);
         return (tn_chunks){tokens, tokens, 1};
     }
     if (tn_extent_is_known(tokens)) {
