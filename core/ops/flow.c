@@ -218,6 +218,10 @@ tn_value tn_euler_step_by(tn_value state, tn_value velocity, tn_value delta_time
 }
 
 tn_value tn_masked_mse(tn_value prediction, tn_value target, tn_value mask) {
+    int32_t rank = (int32_t)tn_value_rank(prediction);
+    for (int32_t back = 1; mask && back <= rank; back++) {
+        mask = tn_pin_extent(mask, mask->type.rank - back, prediction->type.shape[rank - back]);
+    }
     return emit(TN_OP_MASKED_MSE, TN_VALUES(prediction, target, mask));
 }
 

@@ -217,17 +217,15 @@ static void decompose_matmul(const tn_node *node, tn_value *out_results) {
     out_results[0] = tn_reshape(product, type.shape, (size_t)type.rank);
 }
 
-/* Gives each symbolic batch axis of `x` the extent that `other` has there, so that every run checks
- * the two to be equal: once they are numbers, a 1 would stretch. */
+/* Ties each symbolic batch axis of `x` to the extent that `other` has there. */
 static tn_value pin_batch(tn_value x, tn_value other) {
-    tn_dims shape = tn_value_dims(x);
-    for (int32_t back = 3; back <= shape.count && back <= other->type.rank; back++) {
+    for (int32_t back = 3; back <= other->type.rank; back++) {
         int64_t extent = other->type.shape[other->type.rank - back];
-        if (!tn_extent_is_known(shape.at[shape.count - back]) && extent != 1) {
-            shape.at[shape.count - back] = extent;
+        if (extent != 1) {
+            x = tn_pin_extent(x, x->type.rank - back, extent);
         }
     }
-    return tn_reshape(x, TN_DIMS(shape));
+    return x;
 }
 
 tn_value tn_matmul_with(tn_value a, tn_value b, const tn_product_options *options) {

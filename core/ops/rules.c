@@ -212,19 +212,13 @@ tn_value tn_mask(tn_value condition, tn_value x) {
     return tn_where(condition, x, tn_scalar(tn_value_graph(x), tn_value_dtype(x), 0));
 }
 
-tn_value tn_sum_to(tn_value x, tn_type type) {
-    tn_value poison;
-    if (!tn_values_usable("sum_to", &x, 1, &poison)) {
-        return poison;
+tn_value tn_pin_extent(tn_value x, int32_t axis, int64_t extent) {
+    tn_dims shape = tn_value_dims(x);
+    if (axis < 0 || axis >= shape.count || tn_extent_is_known(shape.at[axis])) {
+        return x;
     }
-    int32_t added = x->type.rank - type.rank;
-    tn_dims axes = {0};
-    for (int32_t axis = 0; axis < x->type.rank; axis++) {
-        if (x->type.shape[axis] != 1 && (axis < added || type.shape[axis - added] == 1)) {
-            tn_dims_push(&axes, axis);
-        }
-    }
-    return tn_reshape(tn_reduce_named(x, TN_COMBINE_SUM, axes), type.shape, (size_t)type.rank);
+    shape.at[axis] = extent;
+    return tn_reshape(x, TN_DIMS(shape));
 }
 
 tn_value tn_sample_operand(tn_sampler *sampler, tn_type type) {

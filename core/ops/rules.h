@@ -94,8 +94,10 @@ tn_value tn_compare_scalar(tn_value x, tn_direction direction, double number);
 tn_value tn_full_like_int(tn_value like, int64_t value);
 /* `x` where the condition holds, else 0. Linear in `x`. */
 tn_value tn_mask(tn_value condition, tn_value x);
-/* The transpose of tn_broadcast_to: sums `x` down to the shape of `type`. */
-tn_value tn_sum_to(tn_value x, tn_type type);
+/* A symbol that turns out to be 1 must not stretch. If `x` has a symbolic extent on `axis`, this
+ * gives it `extent` there, by a reshape that makes each run check the two to be equal. One reshape
+ * of several axes would check only their product. */
+tn_value tn_pin_extent(tn_value x, int32_t axis, int64_t extent);
 
 /* ---- Named combiners ---- */
 

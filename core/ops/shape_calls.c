@@ -172,18 +172,6 @@ tn_value tn_swap_axes(tn_value x, int64_t first, int64_t second) {
     return tn_transpose(x, TN_DIMS(order));
 }
 
-/* A symbol that turns out to be 1 must not stretch. Where the result has another extent in its
- * place, a reshape to that extent makes each run check that the two are equal. */
-static tn_value pin_symbols(tn_value x, const int64_t *shape, size_t rank, const tn_dims *axes) {
-    tn_dims extents = tn_value_dims(x);
-    for (int32_t i = 0; i < extents.count && i < axes->count; i++) {
-        if (!tn_extent_is_known(extents.at[i]) && (uint64_t)axes->at[i] < rank) {
-            extents.at[i] = shape[axes->at[i]];
-        }
-    }
-    return tn_reshape(x, TN_DIMS(extents));
-}
-
 tn_value tn_broadcast_in_dim(tn_value x, const int64_t *shape, size_t rank, const int64_t *axes,
                              size_t count) {
     tn_value poison;
@@ -194,9 +182,9 @@ tn_value tn_broadcast_in_dim(tn_value x, const int64_t *shape, size_t rank, cons
     tn_dims targets = tn_dims_from(axes, count);
     for (size_t i = 0; i < count; i++) {
         targets.at[i] += axes[i] < 0 && axes[i] >= -(int64_t)rank ? (int64_t)rank : 0;
-    }
-    if (!tn_shape_is_known(x->type)) {
-        x = pin_symbols(x, shape, rank, &targets);
+        if ((uint64_t)targets.at[i] < rank) {
+            x = tn_pin_extent(x, (int32_t)i, shape[targets.at[i]]);
+        }
     }
     if (count == rank && has_shape(x, shape, rank) && is_in_order(&targets)) {
         return x;
