@@ -283,7 +283,8 @@ enum {
      * mask is true, j < key_length, both lie in the same document, and, if causal,
      * j <= i + offset, each counted from its document's start. Boundaries come in pairs and serve
      * every batch row. A query that sees no key gives zeros. Residual: the log-sum-exp of the
-     * scaled scores [B, Hq, Tq] in the wide type, -inf for such a query. */
+     * scaled scores [B, Hq, Tq] in the wide type, -inf for such a query. A key or a value that is
+     * not finite may spoil queries that do not see it. */
     TN_OP_ATTENTION = 203,
     /* (logits [..., stored], labels [...]) {ignore_index, label_smoothing, vocabulary, per_token}
      * -> the sum (or, per token, [...]) in the wide type, and the count in the labels' type. The
