@@ -1,12 +1,13 @@
 # The op table, the compiler and the runtime.
-CORE_TESTS = tests/dispatch tests/dot tests/elementwise tests/fusion tests/indexing \
-	tests/op_rules tests/reduce tests/runtime tests/shape
+CORE_TESTS = tests/dispatch tests/dot tests/elementwise tests/extents tests/fusion \
+	tests/indexing tests/op_rules tests/reduce tests/runtime tests/shape
 check_PROGRAMS += $(CORE_TESTS)
 TESTS += $(CORE_TESTS)
 tests_dispatch_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
 tests_dispatch_LDADD = $(TEST_LIBS)
 tests_dot_LDADD = $(TEST_LIBS)
 tests_elementwise_LDADD = $(TEST_LIBS)
+tests_extents_LDADD = $(TEST_LIBS)
 tests_fusion_LDADD = $(TEST_LIBS)
 tests_indexing_LDADD = $(TEST_LIBS)
 tests_op_rules_LDADD = $(TEST_LIBS)

@@ -164,6 +164,35 @@ START_TEST(a_missing_or_wrong_rule_is_an_error) {
 }
 END_TEST
 
+static void through_a_truncation(const tn_custom_use *use, const tn_value *operands,
+                                 tn_value *out_results, void *context) {
+    (void)use;
+    (void)context;
+    tn_value x = operands[0];
+    out_results[0] = tn_pad_to_match(tn_dynamic_truncate(x, total(x), 0), x, 0);
+}
+
+static void through_a_variable(const tn_custom_use *use, const tn_value *operands,
+                               tn_value *out_results, void *tensor) {
+    (void)use;
+    out_results[0] = tn_add(operands[0], tn_variable(tn_value_graph(operands[0]), "v", tensor));
+}
+
+START_TEST(a_decomposition_brings_no_size_or_variable_of_its_own) {
+    fixture_open(_i);
+    tn_tensor *result = NULL;
+    tn_custom_op_definition definition = plain_definition();
+    definition.decompose = through_a_truncation;
+    ck_fails(tn_eval(device, apply(&definition, VECTOR(TN_F64, 1, 0), cubed), &result), TN_INVALID,
+             "in a custom op");
+    definition.decompose = through_a_variable;
+    definition.context = test_tensor(device, TN_F64, TN_SCALAR, TEST_DATA(1));
+    ck_fails(tn_eval(device, apply(&definition, VECTOR(TN_F64, 1, 0), cubed), &result), TN_INVALID,
+             "not an operand");
+    tn_tensor_release(definition.context);
+}
+END_TEST
+
 START_TEST(bad_uses_are_refused) {
     fixture_open(_i);
     tn_custom_op_definition definition = plain_definition();
@@ -207,6 +236,7 @@ Suite *test_suite(void) {
     fixture_add(suite, two_ops_of_one_name_stay_apart);
     fixture_add(suite, a_program_keeps_its_op_alive);
     fixture_add(suite, a_missing_or_wrong_rule_is_an_error);
+    fixture_add(suite, a_decomposition_brings_no_size_or_variable_of_its_own);
     fixture_add(suite, bad_uses_are_refused);
     tcase_add_test(test_case(suite, "definitions"), bad_definitions_are_refused);
     return suite;

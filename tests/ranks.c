@@ -198,6 +198,9 @@ END_TEST
 
 /* ---- A communicator that counts its calls ---- */
 
+/* Ranks agree that all can start a run, and at its end share their data errors. */
+enum { CALLS_PER_RUN = 2 };
+
 static tn_status count_all_reduce(void *calls, void *data, size_t size, tn_dtype dtype,
                                   tn_combiner combiner) {
     ++*(int *)calls;
@@ -231,12 +234,12 @@ START_TEST(collectives_do_not_grow_with_the_chunks) {
                          OPTIONS(tn_loss_options, .chunk = chunk, .label_smoothing = 0.1));
         calls = 0;
         ck_ok(nn_run(loss.sum));
-        ck_assert_int_eq(calls, 2);
+        ck_assert_int_eq(calls, CALLS_PER_RUN + 1);
         tn_value gradients[2];
         tn_grads(loss.sum, inputs, 2, gradients);
         calls = 0;
         ck_ok(nn_run(tn_concatenate(gradients, 2, 0)));
-        ck_assert_int_eq(calls, 3);
+        ck_assert_int_eq(calls, CALLS_PER_RUN + 2);
     }
     tn_shard_layout_free(layout);
     tn_communicator_release(counting);
@@ -361,6 +364,37 @@ START_TEST(one_rank_s_bad_label_stops_them_all) {
 }
 END_TEST
 
+/* The sum over the ranks of as many ones as the `size` says; then, if `twice`, the same by that. */
+static tn_program *compile_summed_sizes(bool twice) {
+    tn_value ones = tn_full(graph, TN_F32, TN_SHAPE(16), 1);
+    tn_value size = tn_input(graph, "size", TN_F32, TN_SCALAR);
+    for (int i = 0; i <= twice; i++) {
+        size = tn_all_reduce(nn_total(tn_dynamic_truncate(ones, size, 0)), TN_COMBINE_SUM, world);
+    }
+    tn_program *program;
+    ck_ok(tn_compile(device, &size, 1, &program));
+    return program;
+}
+
+START_TEST(a_run_that_one_rank_cannot_start_fails_on_all) {
+    bool is_odd_one = rank == count - 1;
+    tn_program *program = compile_summed_sizes(_i == 1);
+    tn_tensor *good = test_tensor(device, TN_F32, TN_SCALAR, TEST_DATA(1));
+    tn_tensor *nan = test_tensor(device, TN_F32, TN_SCALAR, TEST_DATA(NAN));
+    tn_tensor *output = NULL;
+    ck_fails(tn_run(program, is_odd_one ? NULL : &good, &output), TN_INVALID, "is missing");
+    ck_fails(tn_run(program, is_odd_one ? &nan : &good, &output), TN_DATA_ERROR, "is NaN");
+    ck_ok(tn_run(program, &good, &output));
+    double sum;
+    ck_ok(tn_tensor_item(output, &sum));
+    ck_assert_double_eq(sum, _i == 1 ? count * count : count);
+    tn_tensor_release(output);
+    tn_tensor_release(nan);
+    tn_tensor_release(good);
+    tn_program_free(program);
+}
+END_TEST
+
 START_TEST(a_bad_layout_fails_on_every_rank) {
     bool is_odd_one = rank == count - 1;
     int64_t widths[MAX_RANKS] = {is_odd_one ? 0 : 4, 4, 4, 4};
@@ -402,6 +436,7 @@ Suite *test_suite(void) {
     tcase_add_test(tcase, collectives_do_not_grow_with_the_chunks);
     tcase_add_loop_test(tcase, replicas_of_shards_step_as_one_process, 0, 2);
     tcase_add_loop_test(tcase, one_rank_s_bad_label_stops_them_all, 0, 2);
+    tcase_add_loop_test(tcase, a_run_that_one_rank_cannot_start_fails_on_all, 0, 2);
     tcase_add_test(tcase, a_bad_layout_fails_on_every_rank);
     return suite;
 }

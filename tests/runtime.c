@@ -261,6 +261,20 @@ START_TEST(evaluating_the_same_ops_on_other_tensors_compiles_nothing) {
 }
 END_TEST
 
+START_TEST(options_whose_size_was_forgotten_are_refused) {
+    tn_device *device = NULL;
+    ck_fails(tn_device_open("reference", &(tn_device_options){.verify = TN_ON}, &device),
+             TN_INVALID, "`size` of a tn_device_options");
+    tn_graph *graph = tn_graph_new();
+    tn_value x = tn_input(graph, "x", TN_F32, TN_SHAPE(2, 2));
+    tn_matmul_with(x, x, TN_OPTIONS(tn_product_options, .tf32 = true));
+    ck_ok(tn_graph_status(graph));
+    tn_matmul_with(x, x, &(tn_product_options){.tf32 = true});
+    ck_fails(tn_graph_status(graph), TN_INVALID, "`size` of a tn_product_options");
+    tn_graph_free(graph);
+}
+END_TEST
+
 START_TEST(an_unknown_backend_lists_the_paths_tried) {
     tn_device *device = NULL;
     const tn_device_options options = {.size = sizeof(options), .backend_path = "/no/such/folder"};
@@ -289,6 +303,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, extents_prove_what_reshapes_and_shifts_need);
     tcase_add_loop_test(tests, evaluating_the_same_ops_on_other_tensors_compiles_nothing, 0,
                         backends);
+    tcase_add_test(tests, options_whose_size_was_forgotten_are_refused);
     tcase_add_test(tests, an_unknown_backend_lists_the_paths_tried);
     return suite;
 }

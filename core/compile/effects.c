@@ -113,46 +113,23 @@ static void lower_assignment(tn_lowering *lowering, tn_assignment assignment, tn
     tn_lower_write(lowering, (size_t)tn_node_int(variable->node, "number"), value);
 }
 
-typedef TN_VECTOR(tn_object *) communicator_list;
-
-static void list_communicators(const tn_block *block, communicator_list *list) {
-    for (size_t i = 0; block->has_effects && i < block->nodes.count; i++) {
-        const tn_node *node = block->nodes.items[i];
-        for (size_t j = 0; j < node->attr_count; j++) {
-            if (node->attrs[j].kind == TN_ATTR_BLOCK) {
-                list_communicators(node->attrs[j].block, list);
-            }
-        }
-        if (!tn_op_is_collective(node->def->number)) {
-            continue;
-        }
-        tn_object *communicator = tn_node_object(node, "communicator");
-        size_t at = 0;
-        while (at < list->count && list->items[at] != communicator) {
-            at++;
-        }
-        if (at == list->count && !TN_PUSH(&block->graph->arena, list, communicator)) {
-            tn_graph_fail_with(block->graph, tn_out_of_memory());
-        }
-    }
-}
-
 void tn_lower_assignments(tn_lowering *lowering, const tn_assignment *assignments, size_t count) {
     /* The word is read last, because the loops and branches before this may have set it. */
     size_t slot = lowering->block->parameters.count;
     tn_value word = tn_block_add_parameter(lowering->block, (tn_type){.dtype = TN_I32}, NULL);
-    communicator_list peers = {0};
-    if (!lowering->is_body && !lowering->probe.is_needed) {
-        list_communicators(lowering->block, &peers);
+    tn_effects effects = {0};
+    if (!lowering->is_body && !lowering->probe.is_needed &&
+        !tn_find_effects(lowering->block, NULL, &lowering->graph->arena, &effects)) {
+        tn_graph_fail_with(lowering->graph, tn_out_of_memory());
     }
-    if (!lowering->failure && !count && !peers.count) {
+    if (!lowering->failure && !count && !effects.communicators.count) {
         return;
     }
     tn_block *scratch = tn_block_begin(lowering->graph);
     word = lowering->failure ? first_failure(word, lowering->failure) : word;
     /* One rank's bad data holds the assignments of all. */
-    for (size_t i = 0; i < peers.count; i++) {
-        const tn_attr communicator = TN_OBJECT("communicator", peers.items[i]);
+    for (size_t i = 0; i < effects.communicators.count; i++) {
+        const tn_attr communicator = TN_OBJECT("communicator", effects.communicators.items[i]);
         const tn_node_spec share = {
             &tn_share_status_def, TN_ROLE_PRIMAL, &word, 1, &communicator, 1};
         word = tn_result(lowering->graph, tn_emit_spec(lowering->graph, &share), 0);

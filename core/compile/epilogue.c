@@ -69,7 +69,9 @@ static void fold_sum(tn_plan *plan, tn_item *sum, tn_item *product, tn_item *kep
                           .operand_count = 3,
                           .operands = operands,
                           .results = sum->results};
-        (kept == sum ? product : sum)->is_dropped = true;
+        tn_item *dropped = kept == sum ? product : sum;
+        dropped->kind = TN_KIND_LEAF;
+        dropped->is_dropped = true;
     }
 }
 

@@ -235,6 +235,7 @@ static tn_status compile_child(tn_plan *plan, const tn_block *body, size_t carri
         return tn_out_of_memory();
     }
     parent->may_set_status |= (*out_child)->may_set_status;
+    parent->has_collectives |= (*out_child)->has_collectives;
     return NULL;
 }
 
@@ -316,6 +317,7 @@ tn_status tn_executable_compile(const tn_target *target, const tn_source *source
         .device = device,
         .graph = graph,
         .importer = {graph, import_symbols(source->block->graph, graph, symbols)},
+        .symbol_count = symbols ? tn_symbol_count(source->block->graph) : 0,
         .fuses = simplifies && tn_device_lists_op(device, TN_OP_FUSION, TN_ROLE_PRIMAL),
         .simplifies = simplifies,
     };

@@ -121,7 +121,8 @@ struct tn_executable {
     size_t status_slot; /* the outputs follow it */
     size_t first_slab;
     size_t first_constant;
-    bool may_set_status; /* itself or in a child */
+    bool may_set_status; /* itself or in a child, as the next */
+    bool has_collectives;
     uint64_t decomposed_ops;
 };
 

@@ -50,6 +50,7 @@ static void lower_truncation(tn_lowering *lowering, const tn_node *node, tn_valu
     tn_value x = node->operands[0];
     int64_t axis = tn_node_int(node, "axis");
     int64_t extent = tn_node_ints(node, "extent", NULL)[0];
+    size_t symbol = (size_t)tn_extent_symbol(lowering->graph, extent);
     if (tn_extent_is_known(extent)) {
         tn_layout layout = tn_view_layout(x);
         int64_t strides[TN_MAX_RANK];
@@ -58,12 +59,13 @@ static void lower_truncation(tn_lowering *lowering, const tn_node *node, tn_valu
         layout.shape = node->results[0].type.shape;
         out_results[0] = tn_lower_view(lowering, tn_view_base(x), layout);
     } else if (lowering->is_body) {
-        tn_rule_fail(node, "a size that a run computes is not supported in a loop or a branch");
+        tn_rule_fail(node, "in a loop or a branch, the size must come from outside any body");
+    } else if (symbol >= lowering->compilation->symbol_count) {
+        tn_rule_fail(node, "a size that a run computes is not supported in a custom op");
     } else {
         lowering->probed_size = node->operands[1];
-        lowering->probe = (tn_probe){.is_needed = true,
-                                     .symbol = (size_t)tn_extent_symbol(lowering->graph, extent),
-                                     .limit = x->type.shape[axis]};
+        lowering->probe =
+            (tn_probe){.is_needed = true, .symbol = symbol, .limit = x->type.shape[axis]};
     }
 }
 
@@ -113,6 +115,9 @@ static bool lower_decomposition(tn_lowering *lowering, const tn_node *node, tn_v
         tn_block_end(graph, scratch, NULL, 0);
         return graph->error != NULL;
     }
+    if (lowering->block->captures.count) {
+        tn_rule_fail(node, "its decomposition uses a value that is not an operand");
+    }
     bool was_guarded = lowering->is_guarded;
     lowering->decomposed_ops += lowering->depth == 0;
     lowering->is_guarded |= node->def->guard != NULL;
@@ -135,8 +140,10 @@ static bool has_open_extent(const tn_lowering *lowering, const tn_node *node) {
     if (!tn_symbol_count(lowering->graph)) {
         return false;
     }
-    bool is_open = node->def->number == TN_OP_EXTENT &&
-                   !tn_extent_is_known(tn_node_ints(node, "extent", NULL)[0]);
+    bool is_open = false;
+    for (size_t i = 0; i < node->attr_count; i++) {
+        is_open |= tn_attr_holds_symbol(&node->attrs[i]);
+    }
     for (size_t i = 0; i < node->operand_count; i++) {
         is_open |= !tn_shape_is_known(node->operands[i]->type);
     }

@@ -26,6 +26,7 @@ typedef struct tn_compilation {
     tn_device *device;
     tn_graph *graph;      /* holds every lowered block, and the first error */
     tn_importer importer; /* from the recorded graph */
+    size_t symbol_count;  /* of the recorded graph, which are all that a run can give a value */
     tn_index fusible;     /* the plugin's answers on lone fusions */
     bool fuses;
     bool simplifies;

@@ -2,6 +2,7 @@
 
 #include "core/base/status.h"
 #include "core/graph/extent.h"
+#include "core/ops/collective.h"
 
 void tn_spread_liveness(const tn_block *block, bool *live, bool effects) {
     effects &= block->has_effects;
@@ -45,7 +46,7 @@ bool tn_source_find_live(tn_source *source, tn_arena *arena, bool effects) {
     return tn_source_find_variables(source, arena);
 }
 
-static bool holds_symbol(const tn_attr *attr) {
+bool tn_attr_holds_symbol(const tn_attr *attr) {
     for (size_t i = 0; attr->kind == TN_ATTR_INTS && i < attr->count; i++) {
         if (!tn_extent_is_known(attr->ints[i])) {
             return true;
@@ -62,7 +63,7 @@ static bool block_is_symbolic(const tn_block *block, const bool *live) {
         for (size_t j = 0; counts && j < node->attr_count; j++) {
             const tn_attr *attr = &node->attrs[j];
             if (attr->kind == TN_ATTR_BLOCK ? block_is_symbolic(attr->block, NULL)
-                                            : holds_symbol(attr)) {
+                                            : tn_attr_holds_symbol(attr)) {
                 return true;
             }
         }
@@ -72,6 +73,40 @@ static bool block_is_symbolic(const tn_block *block, const bool *live) {
 
 bool tn_source_is_symbolic(const tn_source *source) {
     return tn_symbol_count(source->block->graph) && block_is_symbolic(source->block, source->live);
+}
+
+static bool add_effect(const tn_node *node, tn_arena *arena, tn_effects *effects) {
+    if (node->def->number == TN_OP_DYNAMIC_TRUNCATE) {
+        return TN_PUSH(arena, &effects->truncated_extents, tn_node_ints(node, "extent", NULL)[0]);
+    }
+    if (!tn_op_is_collective(node->def->number)) {
+        return true;
+    }
+    tn_object *communicator = tn_node_object(node, "communicator");
+    for (size_t i = 0; i < effects->communicators.count; i++) {
+        if (effects->communicators.items[i] == communicator) {
+            return true;
+        }
+    }
+    return TN_PUSH(arena, &effects->communicators, communicator);
+}
+
+bool tn_find_effects(const tn_block *block, const bool *live, tn_arena *arena,
+                     tn_effects *effects) {
+    bool fits = true;
+    for (size_t i = 0; fits && block->has_effects && i < block->nodes.count; i++) {
+        const tn_node *node = block->nodes.items[i];
+        if (live && !live[i]) {
+            continue;
+        }
+        for (size_t j = 0; j < node->attr_count; j++) {
+            if (node->attrs[j].kind == TN_ATTR_BLOCK) {
+                fits &= tn_find_effects(node->attrs[j].block, NULL, arena, effects);
+            }
+        }
+        fits &= add_effect(node, arena, effects);
+    }
+    return fits;
 }
 
 static const int64_t *import_extents(const tn_importer *importer, const tn_graph *graph,
@@ -156,7 +191,7 @@ tn_node_spec tn_import_spec(const tn_importer *importer, const tn_node *node,
     tn_attr *attrs = NULL;
     for (size_t i = 0; graph != importer->target && i < node->attr_count; i++) {
         const tn_attr *attr = &node->attrs[i];
-        if (attr->kind != TN_ATTR_BLOCK && !holds_symbol(attr)) {
+        if (attr->kind != TN_ATTR_BLOCK && !tn_attr_holds_symbol(attr)) {
             continue;
         }
         if (!attrs) {

@@ -21,8 +21,18 @@ void tn_spread_liveness(const tn_block *block, bool *live, bool effects);
 bool tn_source_find_live(tn_source *source, tn_arena *arena, bool effects);
 /* Sets `variables` from `live`. */
 bool tn_source_find_variables(tn_source *source, tn_arena *arena);
+bool tn_attr_holds_symbol(const tn_attr *attr);
 /* Whether a live node has a symbolic extent. */
 bool tn_source_is_symbolic(const tn_source *source);
+
+/* What the effects of a block, at any depth, involve. */
+typedef struct tn_effects {
+    TN_VECTOR(tn_object *) communicators; /* each once, in the order of first use */
+    TN_VECTOR(int64_t) truncated_extents;
+} tn_effects;
+
+/* Adds those of the `live` nodes, or of all for NULL. False when memory has run out. */
+bool tn_find_effects(const tn_block *block, const bool *live, tn_arena *arena, tn_effects *effects);
 
 /* Copies from one graph to another. `symbols` has what each of the former's symbols becomes. */
 typedef struct tn_importer {

@@ -258,6 +258,7 @@ static tn_status add_item(tn_plan *plan, tn_item *item) {
             return tn_out_of_memory();
         }
         step->kind = TN_STEP_HOST;
+        plan->executable->has_collectives |= item->kind == TN_KIND_HOST;
     }
     step->def = node->def;
     for (size_t i = 0; i < item->operand_count; i++) {
@@ -285,7 +286,7 @@ static tn_status add_group(tn_plan *plan, tn_group *group) {
                             tn_piece_layout(item->node, i)));
         }
     }
-    return item->kind >= TN_KIND_KERNEL && !item->is_dropped ? add_item(plan, item) : NULL;
+    return item->kind >= TN_KIND_KERNEL ? add_item(plan, item) : NULL;
 }
 
 static void reverse_steps(tn_executable *executable, size_t first) {

@@ -42,7 +42,10 @@ void tn_graph_free(tn_graph *graph) {
 }
 
 tn_status tn_graph_status(const tn_graph *graph) {
-    return graph ? tn_status_copy(graph->error) : tn_out_of_memory();
+    if (!graph) {
+        return tn_status_new(TN_OUT_OF_MEMORY, "out of host memory, or a graph or a value is NULL");
+    }
+    return tn_status_copy(graph->error);
 }
 
 tn_value tn_graph_fail_with(tn_graph *graph, tn_status status) {

@@ -165,6 +165,9 @@ static void fill_definition(tn_custom_op *op, const tn_custom_op_definition *use
 }
 
 tn_status tn_custom_op_new(const tn_custom_op_definition *definition, tn_custom_op **out_op) {
+    if (!out_op) {
+        return tn_status_new(TN_INVALID, "tn_custom_op_new: the result has no place");
+    }
     *out_op = NULL;
     tn_custom_op_definition user = {0};
     TN_TRY(TN_READ_OPTIONS(tn_custom_op_definition, &user, definition));

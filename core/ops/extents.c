@@ -38,13 +38,6 @@ static bool infer_truncate(tn_node *node) {
     return infer_resized(node, false);
 }
 
-static void guard_truncate(const tn_node *node) {
-    if (tn_dtype_is_float(node->operands[1]->type.dtype)) {
-        tn_assert(tn_is_finite(node->operands[1]),
-                  "tenon.dynamic_truncate: the size is NaN or infinite");
-    }
-}
-
 /* The primal gives the symbol its value, so the tangent needs only a slice up to it, and the
  * transpose of that pads back to the operand's extent. */
 static void linearize_truncate(const tn_node *node, const tn_value *tangents,
@@ -92,6 +85,24 @@ static bool read_known_size(tn_value size, int64_t bound, int64_t *out_extent) {
     return true;
 }
 
+static tn_value emit_truncate(tn_value x, tn_value size, int64_t axis) {
+    tn_graph *graph = tn_value_graph(x);
+    int64_t extent = tn_extent_new_symbol(graph, "size", tn_value_extent(x, axis));
+    return tn_emit(graph, TN_OP_DYNAMIC_TRUNCATE, TN_VALUES(x, size),
+                   TN_ATTRS(TN_INT("axis", axis), TN_INTS("extent", &extent, 1)));
+}
+
+/* A run reads sizes before it starts a loop or a branch. So for a body, the symbol comes from a
+ * truncation at the top level, of a vector that is never made. */
+static int64_t read_size_at_top(tn_value size, int64_t bound) {
+    tn_graph *graph = tn_value_graph(size);
+    tn_block *body = graph->current;
+    graph->current = graph->root;
+    tn_value kept = emit_truncate(tn_full(graph, TN_BOOL, &bound, 1, 0), size, 0);
+    graph->current = body;
+    return tn_value_extent(kept, 0);
+}
+
 tn_value tn_dynamic_truncate(tn_value x, tn_value size, int64_t axis) {
     static const char name[] = "tenon.dynamic_truncate";
     tn_value poison;
@@ -107,9 +118,11 @@ tn_value tn_dynamic_truncate(tn_value x, tn_value size, int64_t axis) {
     if (is_size(size) && read_known_size(size, tn_extent_bound(graph, whole), &extent)) {
         return tn_slice_axis(x, axis, 0, tn_extent_min(graph, extent, whole));
     }
-    extent = tn_extent_new_symbol(graph, "size", whole);
-    return tn_emit(graph, TN_OP_DYNAMIC_TRUNCATE, TN_VALUES(x, size),
-                   TN_ATTRS(TN_INT("axis", axis), TN_INTS("extent", &extent, 1)));
+    if (is_size(size) && size->node->block == graph->root && graph->current != graph->root) {
+        extent = read_size_at_top(size, tn_extent_bound(graph, whole));
+        return tn_slice_axis(x, axis, 0, tn_extent_min(graph, extent, whole));
+    }
+    return emit_truncate(x, size, axis);
 }
 
 tn_value tn_pad_to_match(tn_value x, tn_value like, int64_t axis) {
@@ -172,7 +185,6 @@ static const tn_op_def defs[] = {
         .attrs = TN_ATTR_DEFS({"axis", TN_ATTR_INT, false}, {"extent", TN_ATTR_INTS, false}),
         .infer = infer_truncate,
         .linearize = linearize_truncate,
-        .guard = guard_truncate,
         .sample = sample_resized,
     },
     {

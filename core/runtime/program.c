@@ -48,12 +48,25 @@ void tn_program_free(tn_program *program) {
     tn_program_release_workspace(program);
     tn_device_unlock(device);
     tn_graph_free(program->graph);
+    for (size_t i = 0; i < program->effects.communicators.count; i++) {
+        tn_object_release(program->effects.communicators.items[i]);
+    }
     for (size_t i = 0; program->variables && i < program->variable_count; i++) {
         tn_tensor_release(program->variables[i]);
     }
     tn_device_release(program->variables ? device : NULL);
     tn_arena_free(&program->arena);
     tn_free(program);
+}
+
+void tn_program_open_truncations(tn_program *program) {
+    for (size_t i = 0; i < program->effects.truncated_extents.count; i++) {
+        int64_t symbol =
+            tn_extent_symbol(program->graph, program->effects.truncated_extents.items[i]);
+        if (symbol >= 0) {
+            program->symbols[symbol] = -1;
+        }
+    }
 }
 
 tn_status tn_program_specialise(tn_program *program, tn_executable **out_executable) {
@@ -92,6 +105,14 @@ static tn_status read_options(const tn_compile_options *options, tn_target *targ
     return tn_environment_switch(TN_ENV_REPLAY, options->replay, true, &target->replays);
 }
 
+static tn_status keep_effects(tn_program *program, const tn_source *source) {
+    bool fits = tn_find_effects(source->block, source->live, &program->arena, &program->effects);
+    for (size_t i = 0; i < program->effects.communicators.count; i++) {
+        tn_object_retain(program->effects.communicators.items[i]);
+    }
+    return fits ? NULL : tn_out_of_memory();
+}
+
 static tn_status start_program(tn_program *program, const tn_source *source,
                                const tn_compile_options *options) {
     tn_device *device = program->target.device;
@@ -111,8 +132,10 @@ static tn_status start_program(tn_program *program, const tn_source *source,
         return tn_out_of_memory();
     }
     if (is_symbolic) {
-        return tn_source_copy(source, &program->graph, &program->source);
+        TN_TRY(tn_source_copy(source, &program->graph, &program->source));
+        return keep_effects(program, &program->source);
     }
+    TN_TRY(keep_effects(program, source));
     tn_device_lock(device);
     tn_status status = device->lost ? tn_status_copy(device->lost)
                                     : tn_executable_compile(&program->target, source, NULL,

@@ -28,6 +28,7 @@ struct tn_program {
     const char **input_names;
     /* NULL for a program that the device itself keeps; such a one holds no references. */
     tn_tensor **variables;
+    tn_effects effects; /* it holds a reference to each communicator */
 
     /* With run-time extents: a copy of the source, and this run's value of each symbol. */
     tn_graph *graph;
@@ -51,6 +52,8 @@ tn_status tn_source_tensors(const tn_source *source, const tn_device *device, tn
 
 /* The rest need the device's lock. */
 
+/* Takes away the values that inputs have given to symbols which a truncation decides. */
+void tn_program_open_truncations(tn_program *program);
 /* The executable for the present values of the symbols, which may be a probe. */
 tn_status tn_program_specialise(tn_program *program, tn_executable **out_executable);
 tn_status tn_program_run(tn_program *program, tn_tensor *const *inputs, tn_tensor *const *variables,

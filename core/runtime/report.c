@@ -118,6 +118,7 @@ static tn_status specialise_at_bounds(tn_program *program, tn_executable **out_e
             }
         }
     }
+    tn_program_open_truncations(program);
     TN_TRY(tn_program_specialise(program, out_executable));
     while ((*out_executable)->probe.is_needed) {
         program->symbols[(*out_executable)->probe.symbol] = (*out_executable)->probe.limit;

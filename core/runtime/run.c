@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <tenon/communicator.h>
 
 enum { FEW_TENSORS = 16 };
 
@@ -16,6 +17,9 @@ typedef struct run {
     tn_tensor *const *variables;
     /* What is bound for each input and then each output. Any but the caller's own is ours. */
     tn_tensor **bound;
+    uint64_t key; /* of the bindings */
+    /* The other ranks are past the point where they could be told of a failure. */
+    bool has_met_peers;
 } run;
 
 static tn_tensor *input_at(const run *state, size_t index) {
@@ -74,6 +78,7 @@ static tn_status bind_symbols(const run *state) {
     for (size_t i = 0; state->program->symbol_count && i < state->program->input_count; i++) {
         TN_TRY(input_at(state, i) ? bind_symbols_of(state, i) : NULL);
     }
+    tn_program_open_truncations(state->program);
     return NULL;
 }
 
@@ -153,8 +158,7 @@ static tn_status choose_output(const run *state, size_t index, tn_tensor *given)
     return is_usable ? NULL : allocate_like(state, type, &state->bound[at]);
 }
 
-static tn_status bind_and_execute(const run *state, tn_tensor *const *outputs,
-                                  size_t output_count) {
+static tn_status bind_slots(run *state, tn_tensor *const *outputs, size_t output_count) {
     tn_program *program = state->program;
     tn_executable *executable = state->executable;
     tn_device *device = executable->device;
@@ -177,10 +181,36 @@ static tn_status bind_and_execute(const run *state, tn_tensor *const *outputs,
         device->status_word_may_be_set |= executable->may_set_status;
     }
     TN_TRY(tn_program_bind_workspace(program, executable));
-    if (device->info.flags & TN_DEVICE_NO_DATA) {
-        return NULL;
+    state->key = tn_hash_word(key, program->workspace_serial);
+    return NULL;
+}
+
+/* Collective: fails on every rank of the program's communicators if `status` is an error on any. */
+static tn_status meet_peers(run *state, tn_status status) {
+    const tn_program *program = state->program;
+    state->has_met_peers = true;
+    if (program->target.device->info.flags & TN_DEVICE_NO_DATA) {
+        return status;
     }
-    return tn_execute(executable, tn_hash_word(key, program->workspace_serial));
+    for (size_t i = 0; i < program->effects.communicators.count; i++) {
+        status = tn_communicator_agree((tn_communicator *)program->effects.communicators.items[i],
+                                       status);
+    }
+    return status;
+}
+
+/* Before a rank enters a collective, it learns whether the others will come. */
+static tn_status execute(run *state) {
+    tn_executable *executable = state->executable;
+    if (!executable->probe.is_needed || executable->has_collectives) {
+        TN_TRY(meet_peers(state, NULL));
+    }
+    if (!(executable->device->info.flags & TN_DEVICE_NO_DATA)) {
+        TN_TRY(tn_execute(executable, state->key));
+    }
+    /* After a probe they meet again. */
+    state->has_met_peers = !executable->probe.is_needed;
+    return NULL;
 }
 
 static tn_status hand_over(const run *state, size_t index, tn_tensor **output) {
@@ -206,13 +236,18 @@ static tn_status run_executable(run *state, tn_tensor **outputs, size_t output_c
     if (!state->bound) {
         return tn_out_of_memory();
     }
-    tn_status status = bind_and_execute(state, outputs, output_count);
-    for (size_t i = 0; !status && i < output_count; i++) {
-        status = hand_over(state, i, &outputs[i]);
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (state->bound[i] != (i < input_count ? input_at(state, i) : outputs[i - input_count])) {
+    tn_status status = bind_slots(state, outputs, output_count);
+    status = status ? status : execute(state);
+    /* The caller's two lists may be one, so the inputs are done with before an output changes. */
+    for (size_t i = 0; i < input_count; i++) {
+        if (state->bound[i] != input_at(state, i)) {
             tn_tensor_release(state->bound[i]);
+        }
+    }
+    for (size_t i = 0; i < output_count; i++) {
+        status = status ? status : hand_over(state, i, &outputs[i]);
+        if (state->bound[input_count + i] != outputs[i]) {
+            tn_tensor_release(state->bound[input_count + i]);
         }
     }
     tn_free(state->bound == few ? NULL : state->bound);
@@ -243,17 +278,24 @@ static tn_status take_size(run *state) {
     return NULL;
 }
 
+static tn_status find_executable(run *state) {
+    tn_program *program = state->program;
+    TN_TRY(tn_status_copy(program->target.device->lost));
+    TN_TRY(bind_symbols(state));
+    TN_TRY(tn_program_specialise(program, &state->executable));
+    while (state->executable->probe.is_needed) {
+        TN_TRY(take_size(state));
+        TN_TRY(tn_program_specialise(program, &state->executable));
+    }
+    return NULL;
+}
+
 tn_status tn_program_run(tn_program *program, tn_tensor *const *inputs, tn_tensor *const *variables,
                          tn_tensor **outputs) {
     run state = {.program = program, .inputs = inputs, .variables = variables};
-    TN_TRY(tn_status_copy(program->target.device->lost));
-    TN_TRY(bind_symbols(&state));
-    TN_TRY(tn_program_specialise(program, &state.executable));
-    while (state.executable->probe.is_needed) {
-        TN_TRY(take_size(&state));
-        TN_TRY(tn_program_specialise(program, &state.executable));
-    }
-    return run_executable(&state, outputs, program->output_count);
+    tn_status status = find_executable(&state);
+    status = status ? status : run_executable(&state, outputs, program->output_count);
+    return status && !state.has_met_peers ? meet_peers(&state, status) : status;
 }
 
 tn_status tn_run(tn_program *program, tn_tensor *const *inputs, tn_tensor **outputs) {

@@ -3,7 +3,7 @@
  * Every rank must record the same collectives in the same order, on operands of the same type, and
  * run its program when the others do. No pass drops, merges or reorders one, though tn_eval runs
  * just those that its value needs. A data error on any rank of such a run is an error on all of
- * them, and none changes a variable.
+ * them, and none changes a variable. So is a run that one rank cannot start.
  *
  * For derivatives, a value is either a rank's own or replicated: the same on all ranks and counted
  * once. The gradient of a replicated value is complete on every rank. */

@@ -43,7 +43,8 @@ TN_EXPORT void tn_case(tn_value index, const tn_function *branches, size_t branc
 
 /* The first `size` entries along `axis`. `size` is a scalar of any number type; it is rounded half
  * away from zero and clamped to the extent, and NaN or infinity is a data error. Unless `size` is a
- * constant, the result's extent is a new symbol. */
+ * constant, the result's extent is a new symbol. In a loop or a branch, such a size must be a value
+ * from outside any body. */
 TN_EXPORT tn_value tn_dynamic_truncate(tn_value x, tn_value size, int64_t axis);
 /* `x` with zeros appended along `axis` up to the extent of `like` there, if that is more. Only the
  * shape of `like` is used. */
