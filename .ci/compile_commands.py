@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-DRY_RUN = ["make", "--dry-run", "--always-make", "--old-file=Makefile", "V=1"]
+DRY_RUN = ["make", "--dry-run", "V=1", "all-am", "test-programs"]
 ACCEPT_GCC_FLAGS = "-Wno-ignored-optimization-argument"
 # Automake writes the source last, or just before "&&"; sometimes after a test for where it lies.
 COMPILE = re.compile(r" (-DPACKAGE_NAME=.*) -MT .* -c -o \S+ (?:`.*`)?(?:\.\./)?(\S+\.c)\b")
@@ -16,7 +16,10 @@ COMPILE = re.compile(r" (-DPACKAGE_NAME=.*) -MT .* -c -o \S+ (?:`.*`)?(?:\.\./)?
 
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
-    script = subprocess.check_output([*DRY_RUN, "all-am", "test-programs"], cwd=build, text=True)
+    # --always-make would empty the dependency files, even in a dry run.
+    sources = subprocess.check_output(["git", "ls-files", "*.c"], cwd=build.parent, text=True)
+    changed = [f"--what-if=../{source}" for source in sources.splitlines()]
+    script = subprocess.check_output([*DRY_RUN, *changed], cwd=build, text=True)
     commands = {}
     for flags, source in COMPILE.findall(script):
         path = str(build.parent / source)
