@@ -48,7 +48,6 @@ typedef struct tiling {
     int32_t depth;
     int32_t quads;     /* per thread and axis, in the tiled kernel */
     int32_t subgroups; /* in the cooperative kernel, in two rows */
-    int32_t stages;    /* slabs in flight */
 } tiling;
 
 /* Largest first. */
@@ -58,9 +57,9 @@ static const tiling plain_tilings[] = {
     {.rows = 32, .columns = 32, .depth = 16, .quads = 1},
 };
 static const tiling cooperative_tilings[] = {
-    {.rows = 128, .columns = 256, .depth = 32, .subgroups = 8, .stages = 1},
-    {.rows = 128, .columns = 128, .depth = 64, .subgroups = 8, .stages = 1},
-    {.rows = 64, .columns = 64, .depth = 32, .subgroups = 4, .stages = 1},
+    {.rows = 128, .columns = 256, .depth = 32, .subgroups = 8},
+    {.rows = 128, .columns = 128, .depth = 64, .subgroups = 8},
+    {.rows = 64, .columns = 64, .depth = 32, .subgroups = 4},
 };
 
 #define TILING_COUNT 3
@@ -139,7 +138,7 @@ static bool fits(const tn_vk_traits *traits, const tiling *tile, tn_dtype dtype)
     int64_t number_bytes = tn_dtype_size(dtype) == 8 ? 8 : 4;
     int64_t shared_bytes = (lines + 8) * tile->depth * number_bytes;
     if (tile->subgroups) {
-        shared_bytes = tile->stages * lines * (tile->depth + 8) * 2 + tile->subgroups * 1024;
+        shared_bytes = lines * (tile->depth + 8) * 2 + tile->subgroups * 1024;
     }
     int64_t sum_bytes = tile->rows * tile->columns / threads * number_bytes;
     bool all_fetch = !tile->subgroups || tile->rows * tile->depth / 8 >= threads;
@@ -256,7 +255,6 @@ static void add_multiplying_stage(tn_vk_builder *builder, const product *work, c
     define_operand(builder, "LEFT", &work->left, tile->quads ? 4 : 8);
     define_operand(builder, "RIGHT", &work->right, tile->quads ? 4 : 8);
     tn_vk_define(builder, "TILE_DEPTH", tile->depth);
-    tn_vk_define(builder, "STAGES", tile->stages);
     if (!tile->subgroups) {
         tn_vk_define(builder, "QUADS", tile->quads);
         add_stage(builder, work, work->left.shape[2], tile, tiled_text);

@@ -12,12 +12,11 @@
 #define LEFT_PITCH PITCH(LEFT_ALONG_K, TILE_ROWS)
 #define RIGHT_PITCH PITCH(RIGHT_ALONG_K, TILE_COLUMNS)
 #define RIGHT_START SLAB_RUNS(LEFT_ALONG_K, TILE_ROWS)
-#define STAGE_RUNS (RIGHT_START + SLAB_RUNS(RIGHT_ALONG_K, TILE_COLUMNS))
 #define LEFT_RUNS (TILE_ROWS * TILE_DEPTH / 8 / WORKGROUP_SIZE)
 #define RIGHT_RUNS (TILE_COLUMNS * TILE_DEPTH / 8 / WORKGROUP_SIZE)
 #define MATRIX_QUADS (MATRIX_M * MATRIX_N / 4)
 
-shared uvec4 slabs[STAGES * STAGE_RUNS];
+shared uvec4 slabs[RIGHT_START + SLAB_RUNS(RIGHT_ALONG_K, TILE_COLUMNS)];
 shared vec4 finished[SUBGROUPS * MATRIX_QUADS];
 
 /* Where this thread's run `run` lies in a slab, as (outer, k). */
@@ -33,57 +32,73 @@ uint slab_index(bool along_k, uint pitch, uvec2 place) {
     return along_k ? place.x * pitch + place.y / 8u : place.y * pitch + place.x / 8u;
 }
 
-uvec4 fetch(Operand operand, uvec2 place, uint end) {
+/* `next` is the run's address, and moves on to the same run of the following slab. */
+uvec4 fetch(Operand operand, uvec2 place, uint end, inout u64 next) {
     uvec4 run = uvec4(0);
     if (!operand.in_vectors) {
         UNROLL for (uint i = 0u; i < 8u; i++) {
             run[i / 2u] |= uint(run_element(operand, place.x, place.y, end, i)) << i % 2u * 16u;
         }
     } else if (place.y < end) {
-        run = load_128(vector_address(operand, place.x, place.y, 8u));
+        run = load_128(next);
     }
+    next += (operand.along_k ? 2ul : operand.matrix.inner_stride) * TILE_DEPTH;
     return run;
 }
 
 uvec4 left_runs[LEFT_RUNS];
 uvec4 right_runs[RIGHT_RUNS];
+u64 left_next[LEFT_RUNS];
+u64 right_next[RIGHT_RUNS];
 
-void fetch_slabs(Tile tile, Operand left, Operand right, uint k) {
+void find_first_slabs(Tile tile, Operand left, Operand right) {
     UNROLL for (uint run = 0u; run < LEFT_RUNS; run++) {
-        left_runs[run] = fetch(left, uvec2(tile.row, k) + run_place(left, TILE_ROWS, run), tile.end);
+        uvec2 place = uvec2(tile.row, tile.first) + run_place(left, TILE_ROWS, run);
+        left_next[run] = vector_address(left, place.x, place.y, 8u);
     }
     UNROLL for (uint run = 0u; run < RIGHT_RUNS; run++) {
-        uvec2 place = uvec2(tile.column, k) + run_place(right, TILE_COLUMNS, run);
-        right_runs[run] = fetch(right, place, tile.end);
+        uvec2 place = uvec2(tile.column, tile.first) + run_place(right, TILE_COLUMNS, run);
+        right_next[run] = vector_address(right, place.x, place.y, 8u);
     }
 }
 
-void share_slabs(Operand left, Operand right, uint stage) {
+void fetch_slabs(Tile tile, Operand left, Operand right, uint k) {
+    UNROLL for (uint run = 0u; run < LEFT_RUNS; run++) {
+        uvec2 place = uvec2(tile.row, k) + run_place(left, TILE_ROWS, run);
+        left_runs[run] = fetch(left, place, tile.end, left_next[run]);
+    }
+    UNROLL for (uint run = 0u; run < RIGHT_RUNS; run++) {
+        uvec2 place = uvec2(tile.column, k) + run_place(right, TILE_COLUMNS, run);
+        right_runs[run] = fetch(right, place, tile.end, right_next[run]);
+    }
+}
+
+void share_slabs(Operand left, Operand right) {
     UNROLL for (uint run = 0u; run < LEFT_RUNS; run++) {
         uint index = slab_index(left.along_k, LEFT_PITCH, run_place(left, TILE_ROWS, run));
-        slabs[stage + index] = left_runs[run];
+        slabs[index] = left_runs[run];
     }
     UNROLL for (uint run = 0u; run < RIGHT_RUNS; run++) {
         uint index = slab_index(right.along_k, RIGHT_PITCH, run_place(right, TILE_COLUMNS, run));
-        slabs[stage + RIGHT_START + index] = right_runs[run];
+        slabs[RIGHT_START + index] = right_runs[run];
     }
 }
 
 Sums sums[DOWN * ACROSS];
 
-void multiply_slabs(uvec2 corner, uint stage) {
+void multiply_slabs(uvec2 corner) {
     UNROLL for (uint k = 0u; k < TILE_DEPTH; k += MATRIX_K) {
         Right across[ACROSS];
         UNROLL for (uint j = 0u; j < ACROSS; j++) {
             uint index =
                 slab_index(bool(RIGHT_ALONG_K), RIGHT_PITCH, uvec2(corner.x + j * MATRIX_N, k));
-            coopMatLoad(across[j], slabs, stage + RIGHT_START + index, RIGHT_PITCH,
+            coopMatLoad(across[j], slabs, RIGHT_START + index, RIGHT_PITCH,
                         LAYOUT(RIGHT_ALONG_K == 0));
         }
         UNROLL for (uint i = 0u; i < DOWN; i++) {
             Left down;
             uint index = slab_index(bool(LEFT_ALONG_K), LEFT_PITCH, uvec2(corner.y + i * MATRIX_M, k));
-            coopMatLoad(down, slabs, stage + index, LEFT_PITCH, LAYOUT(LEFT_ALONG_K != 0));
+            coopMatLoad(down, slabs, index, LEFT_PITCH, LAYOUT(LEFT_ALONG_K != 0));
             UNROLL for (uint j = 0u; j < ACROSS; j++) {
                 sums[i * ACROSS + j] = coopMatMulAdd(down, across[j], sums[i * ACROSS + j]);
             }
@@ -117,7 +132,6 @@ void store_tile(Tile tile, uvec2 corner) {
 KERNEL {
     uvec2 corner = uvec2(gl_SubgroupID / SUBGROUP_ROWS * ACROSS * MATRIX_N,
                          gl_SubgroupID % SUBGROUP_ROWS * DOWN * MATRIX_M);
-    uint stage = 0u;
     for (uint index = GROUP_ID; index < tile_count(); index += GROUP_COUNT) {
         Tile tile = tile_at(index);
         Operand left = LEFT(tile.batch);
@@ -125,17 +139,14 @@ KERNEL {
         UNROLL for (uint i = 0u; i < DOWN * ACROSS; i++) {
             sums[i] = Sums(0.0);
         }
+        find_first_slabs(tile, left, right);
         fetch_slabs(tile, left, right, tile.first);
-        for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
-            share_slabs(left, right, stage);
+        [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
+            share_slabs(left, right);
             BARRIER();
             fetch_slabs(tile, left, right, k + TILE_DEPTH);
-            multiply_slabs(corner, stage);
-#if STAGES == 1
+            multiply_slabs(corner);
             BARRIER();
-#else
-            stage = STAGE_RUNS - stage;
-#endif
         }
         store_tile(tile, corner);
     }
