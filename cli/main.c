@@ -1,5 +1,6 @@
 /* The `tenon` command: finds the subcommand and runs it. */
 #include "cli/command.h"
+#include "core/base/environment.h"
 
 #include <errno.h>
 
@@ -12,9 +13,12 @@ static void print_help(FILE *stream) {
     for (const cli_command *const *command = commands; *command; command++) {
         fprintf(stream, "  %-13s %s\n", (*command)->name, (*command)->summary);
     }
+    fprintf(stream, "\nvariables:\n");
+    for (size_t i = 0; i < TN_ENV_COUNT; i++) {
+        fprintf(stream, "  %-22s %s\n", tn_environment_table[i].name, tn_environment_table[i].help);
+    }
     fprintf(stream,
             "\n'tenon COMMAND --help' describes a command; 'tenon --version' gives the version.\n"
-            "TENON_BACKEND names the device: NAME, NAME:INDEX or NAME:UUID.\n"
             "Exit status: 0 success, 1 a check failed, 2 bad usage, input or data,\n"
             "3 the backend is unavailable or failed.\n");
 }

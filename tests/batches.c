@@ -2,7 +2,7 @@
 #include "core/base/memory.h"
 #include "tests/language_model.h"
 
-#define COLLATE_OPTIONS(...) OPTIONS(tn_collate_options, __VA_ARGS__)
+#define COLLATE_OPTIONS(...) TN_OPTIONS(tn_collate_options, __VA_ARGS__)
 
 enum { X = TN_IGNORE_INDEX, KINDS = 4 };
 
@@ -226,8 +226,8 @@ static tn_value small_backbone(const tn_batch_values *batch, tn_communicator *ra
     const tn_head *parts = head;
     tn_value x = tn_sharded_embedding(parts->weight, batch->decoder.ids, parts->layout);
     x = tn_unsqueeze(tn_dense(store, "dense", x, 2), 1);
-    x = tn_attention(x, x, x,
-                     OPTIONS(tn_attention_options, .query_boundaries = batch->decoder.boundaries));
+    x = tn_attention(
+        x, x, x, TN_OPTIONS(tn_attention_options, .query_boundaries = batch->decoder.boundaries));
     return tn_layer_norm(tn_squeeze(x, 1), NULL, NULL, 1e-5);
 }
 
@@ -238,7 +238,7 @@ static tn_status record_training(const tn_batch *batch, const tn_shard_layout *l
     tn_head head = {.size = sizeof head, .layout = layout};
     head.weight = tn_parameter(graph, store, "table", TN_SHAPE(4, 2), TN_INIT(.deviation = 1));
     tn_loss loss = tn_packed_causal_loss(&values, small_backbone, &head, &head,
-                                         OPTIONS(tn_loss_options, .chunk = 2));
+                                         TN_OPTIONS(tn_loss_options, .chunk = 2));
     tn_optimizer_accumulate(adamw, loss, tn_scalar_int(graph, TN_I32, 0));
     tn_optimizer_update(adamw, tn_scalar(graph, TN_F32, 1));
     tn_program *program = NULL;
@@ -256,9 +256,9 @@ static tn_status set_up_training(bool sharded) {
     if (!status && sharded) {
         status = tn_shard_layout_new(NULL, TN_SHAPE(4), 4, &layout);
     }
-    status =
-        status ? status
-               : tn_adamw_new(store, store, OPTIONS(tn_optimizer_options, .loss_scale = 2), &adamw);
+    status = status ? status
+                    : tn_adamw_new(store, store, TN_OPTIONS(tn_optimizer_options, .loss_scale = 2),
+                                   &adamw);
     status = status ? status : record_training(batch, layout, adamw);
     tn_optimizer_free(adamw);
     tn_shard_layout_free(layout);

@@ -137,7 +137,7 @@ tn_loss lm_definition(language_model model, bool has_encoder, bool counts, doubl
         tn_value labels = tn_constant(graph, TN_I32, &length, 1, examples[i].labels.ids + shift);
         total = tn_loss_add(
             total, tn_cross_entropy(logits, labels,
-                                    OPTIONS(tn_loss_options, .label_smoothing = smoothing)));
+                                    TN_OPTIONS(tn_loss_options, .label_smoothing = smoothing)));
     }
     return total;
 }

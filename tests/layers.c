@@ -108,9 +108,9 @@ START_TEST(grouped_attention_follows_its_formula) {
     tn_value expected = tn_einsum("bhqk,bkhd->bqhd", TN_VALUES(weights, tn_take(v, head_of, 2)));
     tn_value offset = INTS(TN_SCALAR, 2);
     expect_same_function(
-        tn_attention(q, k, v, OPTIONS(tn_attention_options, .causal = true, .offset = offset)),
+        tn_attention(q, k, v, TN_OPTIONS(tn_attention_options, .causal = true, .offset = offset)),
         expected, TN_VALUES(q, k, v));
-    expect_same_function(tn_attention(q, k, v, OPTIONS(tn_attention_options, .mask = seen)),
+    expect_same_function(tn_attention(q, k, v, TN_OPTIONS(tn_attention_options, .mask = seen)),
                          expected, TN_VALUES(q, k, v));
 }
 END_TEST
@@ -148,7 +148,7 @@ static tn_value mean_of_seen(const tn_attention_options *options) {
     return tn_attention(zeros, zeros, FLOATS(TN_SHAPE(4, 1, 1), 10, 20, 1, 3), options);
 }
 
-#define MEAN_OF_SEEN(...) mean_of_seen(OPTIONS(tn_attention_options, __VA_ARGS__))
+#define MEAN_OF_SEEN(...) mean_of_seen(TN_OPTIONS(tn_attention_options, __VA_ARGS__))
 
 START_TEST(attention_sees_only_what_it_may) {
     nn_open(test_backend(_i));
@@ -171,7 +171,7 @@ START_TEST(a_query_that_sees_nothing_has_no_gradient) {
     nn_open(test_backend(_i));
     tn_value x = RANDOM(TN_F32, 1, 1, 2, 1, 2);
     tn_value y =
-        tn_attention(x, x, x, OPTIONS(tn_attention_options, .key_lengths = INTS(TN_SCALAR, 0)));
+        tn_attention(x, x, x, TN_OPTIONS(tn_attention_options, .key_lengths = INTS(TN_SCALAR, 0)));
     ck_value(device, tn_grad(nn_total(y), x), 0, 0, 0, 0, 0);
     tn_value keys = RANDOM(TN_F32, 1, 1, 2, 2, 2);
     ck_refused(tn_attention(x, keys, keys, NULL), "a multiple of the key heads");

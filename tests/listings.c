@@ -158,7 +158,7 @@ static tn_batch *packed(size_t length) {
     const tn_example example = {.inputs = {ids, length}, .labels = {ids, length}};
     tn_batch *batch = NULL;
     ck_ok(tn_collate(device, TN_PACKED_CAUSAL, &example, 1,
-                     OPTIONS(tn_collate_options, .token_capacity = 4, .document_capacity = 1),
+                     TN_OPTIONS(tn_collate_options, .token_capacity = 4, .document_capacity = 1),
                      &batch));
     return batch;
 }

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#define LOSS_OPTIONS(...) OPTIONS(tn_loss_options, __VA_ARGS__)
+#define LOSS_OPTIONS(...) TN_OPTIONS(tn_loss_options, __VA_ARGS__)
 #define MIB (UINT64_C(1) << 20)
 
 enum { IGNORED = TN_IGNORE_INDEX };
@@ -55,7 +55,7 @@ static tn_value by_weight(tn_value rows, tn_communicator *communicator, void *we
 
 static tn_loss projected_loss(tn_value hidden, tn_value weight, tn_value labels,
                               const tn_loss_options *options) {
-    return tn_head_loss(hidden, OPTIONS(tn_head, .projection = by_weight, .context = weight),
+    return tn_head_loss(hidden, TN_OPTIONS(tn_head, .projection = by_weight, .context = weight),
                         labels, options);
 }
 

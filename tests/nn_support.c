@@ -66,7 +66,7 @@ void nn_expect_same(const tn_value *actual, const tn_value *expected, size_t cou
     memcpy(outputs + count, expected, count * sizeof(tn_value));
     tn_program *program;
     ck_ok(tn_compile_graph(device, graph, outputs, 2 * count,
-                           OPTIONS(tn_compile_options, .assign = TN_OFF), &program));
+                           TN_OPTIONS(tn_compile_options, .assign = TN_OFF), &program));
     ck_ok(tn_run(program, NULL, tensors));
     for (size_t i = 0; i < count; i++) {
         compare(tensors[i], tensors[count + i], tolerance, i, file, line);

@@ -20,7 +20,6 @@ void nn_add_tests(Suite *suite, const TTest *const *tests, int count);
 #define FLOATS(shape, ...) test_value(graph, device, TN_F32, shape, TEST_DATA(__VA_ARGS__))
 #define INTS(shape, ...) test_value(graph, device, TN_I32, shape, TEST_DATA(__VA_ARGS__))
 #define RANDOM(dtype, seed, ...) test_random(graph, device, dtype, TN_SHAPE(__VA_ARGS__), seed)
-#define OPTIONS(type, ...) (&(const type){.size = sizeof(type), __VA_ARGS__})
 
 tn_value nn_total(tn_value x);
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define OPTIMIZER_OPTIONS(...) OPTIONS(tn_optimizer_options, __VA_ARGS__)
+#define OPTIMIZER_OPTIONS(...) TN_OPTIONS(tn_optimizer_options, __VA_ARGS__)
 
 typedef tn_status (*constructor)(tn_store *, tn_store *, const tn_optimizer_options *,
                                  tn_optimizer **);

@@ -144,7 +144,7 @@ START_TEST(a_sharded_loss_has_higher_derivatives) {
     model.adapts = true;
     tn_batch_values batch = lm_batch(TN_PACKED_CAUSAL, 0, LM_EXAMPLES, true, NULL);
     tn_value sums[] = {
-        lm_loss(&model, batch.kind, &batch, OPTIONS(tn_loss_options, .chunk = 5)).sum,
+        lm_loss(&model, batch.kind, &batch, TN_OPTIONS(tn_loss_options, .chunk = 5)).sum,
         lm_definition(model, false, true, 0).sum};
     for (size_t i = 0; i < 2; i++) {
         results[i][0] = tn_grad(bend(tn_grad(sums[i], model.down)), model.mixer);
@@ -182,8 +182,8 @@ START_TEST(every_kind_gives_one_process_s_loss) {
         model.adapts = cases[i].adapts;
         tn_batch_values batch = lm_batch(kind, 0, LM_EXAMPLES, cases[i].counts, NULL);
         tn_loss loss = lm_loss(&model, kind, &batch,
-                               OPTIONS(tn_loss_options, .label_smoothing = cases[i].smoothing,
-                                       .chunk = cases[i].chunk));
+                               TN_OPTIONS(tn_loss_options, .label_smoothing = cases[i].smoothing,
+                                          .chunk = cases[i].chunk));
         tn_loss alone =
             lm_definition(model, kind >= TN_PADDED_SEQ2SEQ, cases[i].counts, cases[i].smoothing);
         tn_value actual[LM_RESULTS];
@@ -220,8 +220,9 @@ static tn_status count_broadcast(void *calls, void *data, size_t bytes, int32_t 
 START_TEST(collectives_do_not_grow_with_the_chunks) {
     int calls = 0;
     tn_communicator *counting;
-    ck_ok(tn_communicator_new(OPTIONS(tn_transport, .all_reduce = count_all_reduce,
-                                      .all_gather = count_all_gather, .broadcast = count_broadcast),
+    ck_ok(tn_communicator_new(TN_OPTIONS(tn_transport, .all_reduce = count_all_reduce,
+                                         .all_gather = count_all_gather,
+                                         .broadcast = count_broadcast),
                               &calls, rank, count, &counting));
     tn_shard_layout *layout = new_layout(counting);
     for (int64_t chunk = 6; chunk > 0; chunk -= 4) {
@@ -229,9 +230,9 @@ START_TEST(collectives_do_not_grow_with_the_chunks) {
         tn_value inputs[] = {RANDOM(TN_F32, 1, 6, 3),
                              RANDOM(TN_F32, 2, tn_shard_layout_width(layout), 3)};
         tn_loss loss =
-            tn_head_loss(inputs[0], OPTIONS(tn_head, .layout = layout, .weight = inputs[1]),
+            tn_head_loss(inputs[0], TN_OPTIONS(tn_head, .layout = layout, .weight = inputs[1]),
                          INTS(TN_SHAPE(6), 0, 1, 2, 5, 9, 10),
-                         OPTIONS(tn_loss_options, .chunk = chunk, .label_smoothing = 0.1));
+                         TN_OPTIONS(tn_loss_options, .chunk = chunk, .label_smoothing = 0.1));
         calls = 0;
         ck_ok(nn_run(loss.sum));
         ck_assert_int_eq(calls, CALLS_PER_RUN + 1);
@@ -269,10 +270,11 @@ static grid open_grid(void) {
     ck_ok(tn_communicator_split(world, rank / width, &ranks.shards));
     ck_ok(tn_communicator_split(world, rank % width, &ranks.replicas));
     ranks.layout = new_layout(ranks.shards);
-    ck_ok(tn_sgd_new(store, store,
-                     OPTIONS(tn_optimizer_options, .clip_norm = 0.25, .data_ranks = ranks.replicas,
-                             .shard_ranks = ranks.shards, .choose_rule = shard_the_table),
-                     &ranks.sgd));
+    ck_ok(
+        tn_sgd_new(store, store,
+                   TN_OPTIONS(tn_optimizer_options, .clip_norm = 0.25, .data_ranks = ranks.replicas,
+                              .shard_ranks = ranks.shards, .choose_rule = shard_the_table),
+                   &ranks.sgd));
     return ranks;
 }
 
@@ -413,7 +415,7 @@ START_TEST(a_bad_layout_fails_on_every_rank) {
     }
     layout = new_layout(world);
     tn_value weight = RANDOM(TN_F32, 1, tn_shard_layout_width(layout) + is_odd_one, 2);
-    tn_head_loss(RANDOM(TN_F32, 2, 2, 2), OPTIONS(tn_head, .layout = layout, .weight = weight),
+    tn_head_loss(RANDOM(TN_F32, 2, 2, 2), TN_OPTIONS(tn_head, .layout = layout, .weight = weight),
                  INTS(TN_SHAPE(2), 0, 1), NULL);
     ck_fails(tn_communicator_agree(world, tn_graph_status(graph)), TN_INVALID, "must have");
     tn_shard_layout_free(layout);

@@ -3,13 +3,6 @@
 #include "core/autodiff/linearize.h"
 #include "core/autodiff/rules.h"
 
-/* The attribute `wanted` has a bit per operand. */
-#define MAX_OPERANDS 63
-
-static bool is_wanted(const tn_node *node, size_t operand) {
-    return operand < MAX_OPERANDS && (uint64_t)tn_node_int(node, "wanted") >> operand & 1;
-}
-
 static size_t primal_operand_count(const tn_node *node) {
     return (size_t)tn_node_int(node, "operand_count");
 }
@@ -92,7 +85,7 @@ static bool derive_jvp(const tn_node *node, tn_value *out_results) {
     }
     size_t next = node->operand_count;
     for (size_t i = count; i-- > 0;) {
-        tangents[i] = is_wanted(node, i) ? node->operands[--next] : NULL;
+        tangents[i] = tn_role_wants(node, (int64_t)i) ? node->operands[--next] : NULL;
     }
     tn_block_jvp(body, node->operands, tangents, NULL, tangents + count);
     for (size_t i = 0; i < body->results.count; i++) {
@@ -120,7 +113,7 @@ static bool derive_vjp(const tn_node *node, tn_value *out_results) {
         }
     }
     for (size_t i = 0; i < count; i++) {
-        wanted[i] = is_wanted(node, i);
+        wanted[i] = tn_role_wants(node, (int64_t)i);
     }
     tn_block_vjp(body, node->operands, wanted, cotangents, NULL, values);
     for (size_t i = 0; i < count; i++) {
@@ -136,7 +129,7 @@ static size_t linear_operand_count(const tn_node *node) {
     size_t count = 0;
     if (node->role == TN_ROLE_JVP) {
         for (size_t i = 0; i < primal_operand_count(node); i++) {
-            count += is_wanted(node, i);
+            count += tn_role_wants(node, (int64_t)i);
         }
         return count;
     }
@@ -251,8 +244,8 @@ static const tn_node *find_forward(const tn_node *node, uint64_t wanted) {
 
 void tn_linearize_composite(const tn_node *node, const tn_value *tangents, tn_value *out_tangents) {
     tn_graph *graph = tn_node_graph(node);
-    if (node->operand_count > MAX_OPERANDS) {
-        tn_rule_fail(node, "a derivative takes at most %d operands", MAX_OPERANDS);
+    if (node->operand_count > TN_MAX_ROLE_OPERANDS) {
+        tn_rule_fail(node, "a derivative takes at most %d operands", TN_MAX_ROLE_OPERANDS);
         return;
     }
     uint64_t wanted = 0;
@@ -307,7 +300,7 @@ void tn_linearize_role(const tn_node *node, const tn_value *tangents, tn_value *
     }
     size_t count = primal_operand_count(node);
     for (size_t i = 0; i < node->operand_count; i++) {
-        kept[i] = i < count && i < MAX_OPERANDS && constant >> i & 1 ? NULL : tangents[i];
+        kept[i] = i < count && i < TN_MAX_ROLE_OPERANDS && constant >> i & 1 ? NULL : tangents[i];
     }
     tn_linearize_decomposition(node, kept, out_tangents);
 }

@@ -21,12 +21,6 @@ typedef struct pass {
     tn_value *operand_cotangents;
 } pass;
 
-static bool infer_input(tn_node *node) {
-    tn_type type = {.dtype = (tn_dtype)tn_node_int(node, "dtype")};
-    type.shape = tn_node_ints(node, "shape", &type.rank);
-    return tn_rule_result(node, type);
-}
-
 /* Not in the op table, because no such node outlives its tape. */
 static const tn_op_def input_def = {
     .number = TN_OP_LIMIT,
@@ -34,7 +28,7 @@ static const tn_op_def input_def = {
     .attrs = (const tn_attr_def[]){{"dtype", TN_ATTR_INT, false},
                                    {"shape", TN_ATTR_INTS, false},
                                    {NULL, 0, false}},
-    .infer = infer_input,
+    .infer = tn_infer_stated,
 };
 
 tn_tape tn_tape_begin(tn_graph *graph) {

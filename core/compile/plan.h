@@ -5,6 +5,7 @@
  *   group.c    decides which nodes share a kernel, and which values are stored
  *   fuse.c     turns a group into a fusion
  *   steps.c    makes a step of each group
+ *   children.c compiles the bodies of loops and branches
  *   alias.c    lets storages share memory, which removes copies and updates variables in place
  *   memory.c   places the remaining storages in slabs */
 #ifndef TENON_CORE_COMPILE_PLAN_H
@@ -147,6 +148,9 @@ tn_storage *tn_storage_root(tn_storage *storage);
 /* Sets every storage's first and last step. */
 void tn_plan_lifetimes(tn_plan *plan);
 
+/* Lowers and plans one block. The first `carried` outputs go back to its parameters. */
+tn_status tn_compile_block(tn_compilation *compilation, const tn_source *source, size_t carried,
+                           bool is_body, tn_executable **out_executable);
 /* Compiles the bodies of a loop or a branch, and gives the step their places. */
 tn_status tn_plan_children(tn_plan *plan, const tn_node *node, tn_step *step);
 

@@ -14,7 +14,7 @@ static tn_type stated_type(const tn_node *node) {
     return type;
 }
 
-static bool infer_stated(tn_node *node) {
+bool tn_infer_stated(tn_node *node) {
     return tn_rule_result(node, stated_type(node));
 }
 
@@ -36,7 +36,7 @@ static bool infer_nothing(tn_node *node) {
 static bool infer_extent(tn_node *node) {
     int32_t count = 0;
     tn_node_ints(node, "extent", &count);
-    return count == 1 ? infer_stated(node) : tn_rule_fail(node, "takes one extent");
+    return count == 1 ? tn_infer_stated(node) : tn_rule_fail(node, "takes one extent");
 }
 
 static void decompose_extent(const tn_node *node, tn_value *out_results) {
@@ -67,7 +67,7 @@ static const tn_op_def defs[] = {
         .summary = "An input of the program, or an argument of a body.",
         .flags = TN_OP_FLAT | TN_OP_DISTINCT,
         .attrs = parameter_attrs,
-        .infer = infer_stated,
+        .infer = tn_infer_stated,
     },
     {
         .number = TN_OP_CONSTANT,
@@ -83,7 +83,7 @@ static const tn_op_def defs[] = {
         .summary = "What a tensor that lives across runs holds when the run starts.",
         .flags = TN_OP_FLAT,
         .attrs = variable_attrs,
-        .infer = infer_stated,
+        .infer = tn_infer_stated,
     },
     {
         .number = TN_OP_ASSERT,

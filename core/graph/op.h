@@ -48,15 +48,14 @@ enum {
 
 enum {
     TN_OP_ELEMENTWISE = 1 << 0, /* can be a node of a scalar body */
-    TN_OP_COMMUTATIVE = 1 << 1,
     /* Differentiated through its roles; it needs no linearize or transpose rule. */
-    TN_OP_COMPOSITE = 1 << 2,
+    TN_OP_COMPOSITE = 1 << 1,
     /* Kept, in order, even if nothing uses its results. */
-    TN_OP_EFFECT = 1 << 3,
+    TN_OP_EFFECT = 1 << 2,
     /* Its float results have a zero derivative, so it needs no rule. */
-    TN_OP_FLAT = 1 << 4,
+    TN_OP_FLAT = 1 << 3,
     /* Never merged with an equal node. */
-    TN_OP_DISTINCT = 1 << 5,
+    TN_OP_DISTINCT = 1 << 4,
 };
 
 typedef struct tn_attr_def {
@@ -94,6 +93,15 @@ typedef struct tn_roles {
     tn_decomposition vjp;
     uint64_t constant_operands; /* bit i: operand i gets no gradient */
 } tn_roles;
+
+/* The attribute `wanted` has a bit for each. */
+#define TN_MAX_ROLE_OPERANDS 63
+
+/* In a role: whether operand `position`, which may be -1, is differentiated. */
+static inline bool tn_role_wants(const tn_node *node, int64_t position) {
+    return position >= 0 && position < TN_MAX_ROLE_OPERANDS &&
+           (uint64_t)tn_node_int(node, "wanted") >> position & 1;
+}
 
 #define TN_VARIADIC UINT32_MAX
 
@@ -150,6 +158,8 @@ extern const tn_op_family tn_leaf_ops;
 
 /* Adds a result, copying the shape and refusing one that is negative or too large. */
 bool tn_rule_result(tn_node *node, tn_type type);
+/* The shape rule of an op whose result has the type in its attributes `dtype` and `shape`. */
+bool tn_infer_stated(tn_node *node);
 /* Fails the graph with "OP(OPERAND TYPES): MESSAGE" and returns false. */
 bool tn_rule_fail(const tn_node *node, const char *format, ...) TN_PRINTF(2, 3);
 

@@ -5,6 +5,7 @@
  * ranks completes the hidden gradient. So the collectives do not depend on the chunks. */
 #include "core/nn/layout.h"
 #include "core/ops/chunked.h"
+#include "core/ops/loss.h"
 
 #include <tenon/autodiff.h>
 

@@ -11,10 +11,6 @@
 /* Beyond this every slope here is exactly 0 or 1, even in f64. */
 #define SATURATED 1000.0
 
-static bool infer_same(tn_node *node) {
-    return tn_rule_result(node, node->operands[0]->type);
-}
-
 static tn_value narrow(const tn_node *node, tn_value wide) {
     return tn_convert(wide, node->operands[0]->type.dtype);
 }
@@ -179,7 +175,7 @@ static tn_node *sample_along_axis(tn_sampler *sampler, const tn_op_def *def) {
     .flags = TN_OP_COMPOSITE, .min_operands = 1, .dtypes = TN_FLOATS,                              \
     .accuracy = {.kind = TN_AS_COMPOSITE}
 #define ACTIVATION(name)                                                                           \
-    FLOAT_COMPOSITE, .infer = infer_same, .decompose = decompose_##name,                           \
+    FLOAT_COMPOSITE, .infer = tn_infer_same, .decompose = decompose_##name,                        \
                      .roles = &(const tn_roles){.jvp = derive_##name, .vjp = derive_##name},       \
                      .sample = sample_activation
 #define ALONG_AXIS                                                                                 \

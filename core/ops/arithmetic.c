@@ -90,7 +90,7 @@ static void linearize_remainder(const tn_node *node, const tn_value *tangents,
 }
 
 static tn_node *sample_quotient(tn_sampler *sampler, const tn_op_def *def) {
-    return tn_sample_within(sampler, def, (tn_domain){0}, tn_sample_nonzero_domain(sampler));
+    return tn_sample_in_domains(sampler, def, (tn_domain){0}, tn_sample_nonzero_domain(sampler));
 }
 
 /* ---- Order and sign ---- */
@@ -185,11 +185,11 @@ static void decompose_power(const tn_node *node, tn_value *out_results) {
 
 static tn_node *sample_power(tn_sampler *sampler, const tn_op_def *def) {
     if (tn_dtype_is_float(sampler->dtype)) {
-        return tn_sample_within(sampler, def, (tn_domain){.low = 0.25, .high = 4},
-                                (tn_domain){.low = -3, .high = 3});
+        return tn_sample_in_domains(sampler, def, (tn_domain){.low = 0.25, .high = 4},
+                                    (tn_domain){.low = -3, .high = 3});
     }
     tn_domain small = {.low = tn_dtype_is_signed(sampler->dtype) ? -4 : 0, .high = 9};
-    return tn_sample_within(sampler, def, small, small);
+    return tn_sample_in_domains(sampler, def, small, small);
 }
 
 #define ROUNDING                                                                                   \
@@ -201,7 +201,7 @@ static const tn_op_def defs[] = {
         .number = TN_OP_ADD,
         .name = "stablehlo.add",
         .summary = "The sum; integers wrap, and for bools it is an or.",
-        TN_ELEMENTWISE(2, TN_ALL_DTYPES, TN_OP_COMMUTATIVE),
+        TN_ELEMENTWISE(2, TN_ALL_DTYPES, 0),
         .infer = tn_infer_elementwise,
         .linearize = linearize_add,
         .transpose = transpose_add,
@@ -222,7 +222,7 @@ static const tn_op_def defs[] = {
         .number = TN_OP_MULTIPLY,
         .name = "stablehlo.multiply",
         .summary = "The product; integers wrap, and for bools it is an and.",
-        TN_ELEMENTWISE(2, TN_ALL_DTYPES, TN_OP_COMMUTATIVE),
+        TN_ELEMENTWISE(2, TN_ALL_DTYPES, 0),
         .infer = tn_infer_elementwise,
         .linearize = tn_linearize_multilinear,
         .transpose = transpose_multiply,
@@ -253,7 +253,7 @@ static const tn_op_def defs[] = {
         .number = TN_OP_MAXIMUM,
         .name = "stablehlo.maximum",
         .summary = "The greater; NaN wins, -0 is below +0, and a tie splits the gradient evenly.",
-        TN_ELEMENTWISE(2, TN_ALL_DTYPES, TN_OP_COMMUTATIVE),
+        TN_ELEMENTWISE(2, TN_ALL_DTYPES, 0),
         .infer = tn_infer_elementwise,
         .linearize = linearize_extremum,
         .decompose = decompose_as_logic,
@@ -263,7 +263,7 @@ static const tn_op_def defs[] = {
         .number = TN_OP_MINIMUM,
         .name = "stablehlo.minimum",
         .summary = "The lesser; NaN wins, -0 is below +0, and a tie splits the gradient evenly.",
-        TN_ELEMENTWISE(2, TN_ALL_DTYPES, TN_OP_COMMUTATIVE),
+        TN_ELEMENTWISE(2, TN_ALL_DTYPES, 0),
         .infer = tn_infer_elementwise,
         .linearize = linearize_extremum,
         .decompose = decompose_as_logic,

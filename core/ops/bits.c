@@ -61,7 +61,7 @@ static void decompose_count_leading_zeros(const tn_node *node, tn_value *out_res
 
 static tn_node *sample_shift(tn_sampler *sampler, const tn_op_def *def) {
     tn_domain counts = {.high = 8 * (double)tn_dtype_size(sampler->dtype) + 1};
-    return tn_sample_within(sampler, def, (tn_domain){0}, counts);
+    return tn_sample_in_domains(sampler, def, (tn_domain){0}, counts);
 }
 
 /* ---- Floats as bits ---- */
@@ -171,9 +171,9 @@ static tn_node *sample_reduce_precision(tn_sampler *sampler, const tn_op_def *de
         TN_ATTRS(TN_INT("exponent_bits", exponent_bits), TN_INT("mantissa_bits", mantissa_bits)));
 }
 
-#define LOGIC(operands, flags)                                                                     \
-    TN_ELEMENTWISE(operands, TN_BOOLS | TN_INTEGERS, flags), .infer = tn_infer_elementwise,        \
-                                                             .sample = tn_sample_any
+#define LOGIC(operands)                                                                            \
+    TN_ELEMENTWISE(operands, TN_BOOLS | TN_INTEGERS, 0), .infer = tn_infer_elementwise,            \
+                                                         .sample = tn_sample_any
 #define SHIFT                                                                                      \
     TN_ELEMENTWISE(2, TN_INTEGERS, 0), .infer = tn_infer_elementwise, .sample = sample_shift
 
@@ -182,25 +182,25 @@ static const tn_op_def defs[] = {
         .number = TN_OP_AND,
         .name = "stablehlo.and",
         .summary = "The bits that are set in both.",
-        LOGIC(2, TN_OP_COMMUTATIVE),
+        LOGIC(2),
     },
     {
         .number = TN_OP_OR,
         .name = "stablehlo.or",
         .summary = "The bits that are set in either.",
-        LOGIC(2, TN_OP_COMMUTATIVE),
+        LOGIC(2),
     },
     {
         .number = TN_OP_XOR,
         .name = "stablehlo.xor",
         .summary = "The bits that differ.",
-        LOGIC(2, TN_OP_COMMUTATIVE),
+        LOGIC(2),
     },
     {
         .number = TN_OP_NOT,
         .name = "stablehlo.not",
         .summary = "Every bit inverted.",
-        LOGIC(1, 0),
+        LOGIC(1),
     },
     {
         .number = TN_OP_SHIFT_LEFT,

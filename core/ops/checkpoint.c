@@ -8,10 +8,6 @@ static bool infer_identity(tn_node *node) {
     return tn_rule_results_like(node, node->operands, node->operand_count);
 }
 
-static void decompose_identity(const tn_node *node, tn_value *out_results) {
-    out_results[0] = node->operands[0];
-}
-
 /* Puts the values behind one barrier, in place. NULL and constant ones stay as they are. */
 static void hold_back(tn_graph *graph, tn_value *values, size_t count) {
     tn_value_vector held = {0};
@@ -160,7 +156,7 @@ static const tn_op_def defs[] = {
         .flags = TN_OP_FLAT,
         .min_operands = 1,
         .infer = infer_identity,
-        .decompose = decompose_identity,
+        .decompose = tn_decompose_identity,
         .sample = sample_identity,
     },
     {

@@ -4,15 +4,81 @@
 #include "core/ops/collective.h"
 #include "core/ops/table.h"
 
+#include <inttypes.h>
+#include <math.h>
+
+/* Every chunk reads and writes the whole weight gradient, so chunks must be large. A chunk's logits
+ * get a quarter of the size of them all, within these bounds. */
+#define LEAST_CHUNK_BYTES 0x1p27
+#define MOST_CHUNK_BYTES 0x1p29
+enum {
+    CHUNK_ALIGNMENT = 64,     /* tokens */
+    MAX_ROUNDINGS = 4,        /* of a 16-bit gradient */
+    MAX_CHUNKS = 8192,        /* each is recorded and compiled by itself */
+    MAX_SYMBOLIC_CHUNKS = 16, /* a symbol's bound may be far above any real size */
+};
+
+static int64_t default_chunk_length(int64_t tokens, double token_bytes) {
+    double bytes = (double)tokens * token_bytes;
+    double budget = fmin(fmax(bytes / MAX_ROUNDINGS, LEAST_CHUNK_BYTES), MOST_CHUNK_BYTES);
+    int64_t count = (int64_t)fmax(1, fmin(ceil(bytes / budget), (double)tokens));
+    return tn_divide_up(tn_divide_up(tokens, count), CHUNK_ALIGNMENT) * CHUNK_ALIGNMENT;
+}
+
+tn_chunks tn_plan_chunks(tn_graph *graph, int64_t tokens, int64_t classes, tn_dtype dtype,
+                         int64_t requested) {
+    int64_t most = tn_extent_bound(graph, tokens);
+    if (most <= 0) {
+        return (tn_chunks){tokens, tokens, 1};
+    }
+    double token_bytes = (double)tn_extent_bound(graph, classes) * (double)tn_dtype_size(dtype);
+    int64_t length = requested > 0 ? requested : default_chunk_length(most, token_bytes);
+    int64_t count = tn_divide_up(most, length);
+    if (count == 1) {
+        return (tn_chunks){tokens, tokens, 1};
+    }
+    if (tn_extent_is_known(tokens) && count > MAX_CHUNKS) {
+        tn_graph_fail(graph,
+                      "a loss over %" PRId64 " tokens in chunks of %" PRId64
+                      " passes the limit of %d chunks; raise `chunk` or split the batch",
+                      tokens, length, MAX_CHUNKS);
+        return (tn_chunks){tokens, tokens, 1};
+    }
+    if (tn_extent_is_known(tokens)) {
+        return (tn_chunks){tokens, length, count};
+    }
+    count = count < MAX_SYMBOLIC_CHUNKS ? count : MAX_SYMBOLIC_CHUNKS;
+    length = tn_extent_div(graph, tn_extent_add(graph, tokens, count - 1), count);
+    return (tn_chunks){tokens, length, count};
+}
+
+tn_value tn_chunk_of(tn_value x, tn_chunks chunks, int64_t index) {
+    if (chunks.count == 1) {
+        return x;
+    }
+    tn_graph *graph = tn_value_graph(x);
+    int64_t start = tn_extent_min(graph, tn_extent_mul(graph, chunks.length, index), chunks.tokens);
+    int64_t limit = chunks.tokens;
+    if (index + 1 < chunks.count) {
+        limit = tn_extent_min(graph, tn_extent_mul(graph, chunks.length, index + 1), limit);
+    }
+    return tn_slice_axis(x, 0, start, limit);
+}
+
+bool tn_chunks_accumulate_wide(tn_chunks chunks, tn_dtype dtype) {
+    return tn_dtype_is_half(dtype) && chunks.count > MAX_ROUNDINGS;
+}
+
+/* ---- The op that maps a body over chunks ---- */
+
 enum { ROWS, INDICES, REQUIRED };
-enum { MAX_OPERANDS = 63 }; /* `wanted` has a bit for each */
 
 static bool infer_map_chunks(tn_node *node) {
     const tn_block *body = tn_node_block(node, "body");
     int64_t count = tn_node_int(node, "count");
-    if (node->operand_count > MAX_OPERANDS) {
+    if (node->operand_count > TN_MAX_ROLE_OPERANDS) {
         return tn_rule_fail(node, "the body uses more than %d outside values",
-                            MAX_OPERANDS - REQUIRED);
+                            TN_MAX_ROLE_OPERANDS - REQUIRED);
     }
     if (count < 1 || body->parameters.count != node->operand_count || body->results.count != 1 ||
         body->results.items[0]->type.rank != 2 || node->operands[ROWS]->type.rank != 2) {
@@ -79,14 +145,14 @@ static bool chunk_vjp(const tn_node *node, int64_t index, const bool *wanted,
 static void map_chunks_vjp(const tn_node *node, tn_value *out_results) {
     size_t count = tn_node_block(node, "body")->parameters.count;
     tn_chunks chunks = node_chunks(node);
-    bool wanted[MAX_OPERANDS] = {0};
+    bool wanted[TN_MAX_ROLE_OPERANDS] = {0};
     for (size_t i = 0; i < count; i++) {
         wanted[i] = tn_role_wants(node, (int32_t)i);
     }
-    tn_value totals[MAX_OPERANDS] = {0};
+    tn_value totals[TN_MAX_ROLE_OPERANDS] = {0};
     tn_value *row_parts = TN_GRAPH_NEW(tn_node_graph(node), tn_value, (size_t)chunks.count);
     for (int64_t index = 0; index < chunks.count; index++) {
-        tn_value parts[MAX_OPERANDS] = {0};
+        tn_value parts[TN_MAX_ROLE_OPERANDS] = {0};
         if (!chunk_vjp(node, index, wanted, parts)) {
             return;
         }

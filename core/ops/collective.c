@@ -25,16 +25,12 @@ static int64_t rank_count(const tn_node *node) {
 
 /* ---- Shape rules ---- */
 
-static bool infer_same(tn_node *node) {
-    return tn_rule_result(node, node->operands[0]->type);
-}
-
 static bool infer_all_reduce(tn_node *node) {
     int64_t combiner = tn_node_int(node, "combiner");
     if (combiner != TN_COMBINE_SUM && combiner != TN_COMBINE_MAX && combiner != TN_COMBINE_MIN) {
         return tn_rule_fail(node, "the combiner must be the sum, the maximum or the minimum");
     }
-    return infer_same(node);
+    return tn_infer_same(node);
 }
 
 static bool infer_resized(tn_node *node) {
@@ -60,7 +56,7 @@ static bool infer_broadcast(tn_node *node) {
         return tn_rule_fail(node, "the root %lld is not one of the %lld ranks", (long long)root,
                             (long long)rank_count(node));
     }
-    return infer_same(node);
+    return tn_infer_same(node);
 }
 
 /* ---- Derivatives ---- */
@@ -127,10 +123,6 @@ static void transpose_broadcast(const tn_node *node, const bool *linear, const t
                                 use_replicated(node, cotangents[0]));
 }
 
-static void decompose_identity(const tn_node *node, tn_value *out_results) {
-    out_results[0] = node->operands[0];
-}
-
 /* ---- Running ---- */
 
 static tn_status run_collective(tn_device *device, const tn_call *call, tn_object *communicator) {
@@ -175,7 +167,7 @@ const tn_op_def tn_share_status_def = {
     .flags = TN_OP_EFFECT | TN_OP_DISTINCT,
     .min_operands = 1,
     .attrs = TN_ATTR_DEFS(COMMUNICATOR),
-    .infer = infer_same,
+    .infer = tn_infer_same,
     .run_on_host = share_status,
 };
 
@@ -230,10 +222,10 @@ static const tn_op_def defs[] = {
         .summary = "The identity on a value that all ranks share; its gradient sums over them.",
         .min_operands = 1,
         .attrs = TN_ATTR_DEFS(COMMUNICATOR),
-        .infer = infer_same,
+        .infer = tn_infer_same,
         .linearize = tn_linearize_linear,
         .transpose = transpose_use_replicated,
-        .decompose = decompose_identity,
+        .decompose = tn_decompose_identity,
     },
 };
 

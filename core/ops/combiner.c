@@ -22,10 +22,6 @@ static bool is_combiner(int64_t combiner) {
     return combiner >= TN_COMBINE_SUM && combiner <= TN_COMBINE_REPLACE;
 }
 
-const char *tn_combiner_name(tn_combiner combiner) {
-    return is_combiner(combiner) ? combiners[combiner].name : NULL;
-}
-
 tn_op tn_combiner_op(tn_combiner combiner) {
     return is_combiner(combiner) ? combiners[combiner].op : 0;
 }

@@ -36,11 +36,6 @@ int32_t tn_optional_position(const tn_node *node, size_t required, size_t which)
 
 /* ---- Roles ---- */
 
-/* Whether operand `position`, which may be -1, is differentiated. */
-static inline bool tn_role_wants(const tn_node *node, int32_t position) {
-    return position >= 0 && ((uint64_t)tn_node_int(node, "wanted") >> position & 1);
-}
-
 /* In a JVP or a VJP: result `index` of the forward role, whose residuals follow its results. */
 static inline tn_value tn_role_saved(const tn_node *node, size_t index) {
     return node->operands[(size_t)tn_node_int(node, "operand_count") + index];

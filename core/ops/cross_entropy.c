@@ -1,85 +1,6 @@
-/* Cross-entropy of ready logits, and losses as pairs of a sum and a count. */
+/* Cross-entropy of ready logits. */
 #include "core/ops/loss.h"
 #include "core/ops/table.h"
-
-tn_loss_rule tn_loss_rule_of(const tn_node *node) {
-    return (tn_loss_rule){
-        .ignore_index = tn_node_int(node, "ignore_index"),
-        .smoothing = tn_node_real(node, "label_smoothing"),
-        .vocabulary = tn_node_int(node, "vocabulary"),
-    };
-}
-
-tn_loss_rule tn_loss_rule_from(const tn_loss_options *options, int64_t stored) {
-    bool own_index = options->has_ignore_index || options->ignore_index != 0;
-    return (tn_loss_rule){
-        .ignore_index = own_index ? options->ignore_index : TN_IGNORE_INDEX,
-        .smoothing = options->label_smoothing,
-        .vocabulary =
-            options->vocabulary != 0 || !tn_extent_is_known(stored) ? options->vocabulary : stored,
-    };
-}
-
-const char *tn_loss_rule_problem(tn_loss_rule rule, int64_t stored, tn_dtype label_type) {
-    if (label_type != TN_I32 && label_type != TN_I64) {
-        return "the labels must be i32 or i64";
-    }
-    if (!(rule.smoothing >= 0 && rule.smoothing <= 1)) {
-        return "the label smoothing must be from 0 to 1";
-    }
-    if (rule.vocabulary < 1 || (tn_extent_is_known(stored) && rule.vocabulary > stored)) {
-        return "the vocabulary must be from 1 to the number of stored classes";
-    }
-    return NULL;
-}
-
-bool tn_rule_loss(tn_node *node, tn_type rows, int64_t stored, tn_value labels) {
-    const char *problem = tn_loss_rule_problem(tn_loss_rule_of(node), stored, labels->type.dtype);
-    if (problem) {
-        return tn_rule_fail(node, "%s", problem);
-    }
-    tn_type sum = tn_row_type(rows, tn_dtype_wide(rows.dtype));
-    if (!tn_shape_matches(tn_node_graph(node), labels->type, sum)) {
-        return tn_rule_fail(node, "there must be one label for each row");
-    }
-    if (!tn_node_int(node, "per_token")) {
-        sum.rank = 0;
-    }
-    return tn_rule_result(node, sum) &&
-           tn_rule_result(node, (tn_type){.dtype = labels->type.dtype});
-}
-
-/* ---- Targets ---- */
-
-static bool holds(tn_dtype label_type, int64_t number) {
-    return label_type == TN_I64 || (number >= INT32_MIN && number <= INT32_MAX);
-}
-
-tn_targets tn_targets_of(tn_value labels, int64_t ignore_index) {
-    if (!holds(labels->type.dtype, ignore_index)) {
-        return (tn_targets){labels, tn_compare(labels, TN_EQ, labels)};
-    }
-    return (tn_targets){labels, tn_compare(labels, TN_NE, tn_full_like_int(labels, ignore_index))};
-}
-
-tn_value tn_targets_count(tn_targets targets) {
-    return tn_sum(tn_convert(targets.counted, targets.labels->type.dtype), TN_ALL_AXES, false);
-}
-
-tn_value tn_targets_indices(tn_targets targets, int64_t classes) {
-    bool small = holds(TN_I32, tn_extent_bound(tn_value_graph(targets.labels), classes));
-    tn_value indices = tn_convert(targets.labels, small ? TN_I32 : TN_I64);
-    return tn_where(targets.counted, indices, tn_full_like_int(indices, -1));
-}
-
-void tn_guard_targets(tn_targets targets, int64_t vocabulary, const char *message) {
-    tn_value labels = targets.labels;
-    tn_value valid = tn_compare_scalar(labels, TN_GE, 0);
-    if (holds(labels->type.dtype, vocabulary)) {
-        valid = tn_and(valid, tn_compare(labels, TN_LT, tn_full_like_int(labels, vocabulary)));
-    }
-    tn_assert(tn_or(valid, tn_not(targets.counted)), message);
-}
 
 /* ---- Rows ---- */
 
@@ -190,27 +111,6 @@ static double cross_entropy_flops(const tn_node *node) {
     return 5.0 * (double)tn_type_count(node->operands[0]->type);
 }
 
-tn_value tn_sample_labels(tn_sampler *sampler, tn_type shape, int64_t stored,
-                          tn_loss_rule *out_rule) {
-    static const double smoothings[] = {0, 0, 0.1, 1};
-    out_rule->vocabulary = tn_sample_flag(sampler) ? stored : sampler->integer(sampler, 1, stored);
-    out_rule->smoothing = smoothings[sampler->integer(sampler, 0, 3)];
-    out_rule->ignore_index = sampler->integer(sampler, 0, 3) == 0 ? 0 : TN_IGNORE_INDEX;
-    size_t count = (size_t)tn_type_count(shape);
-    int64_t *labels = TN_GRAPH_NEW(sampler->graph, int64_t, count);
-    if (!labels) {
-        return tn_result(sampler->graph, NULL, 0);
-    }
-    for (size_t i = 0; i < count; i++) {
-        bool ignored = sampler->integer(sampler, 0, 4) == 0;
-        labels[i] = ignored ? out_rule->ignore_index
-                            : sampler->integer(sampler, 0, out_rule->vocabulary - 1);
-    }
-    /* An f32 case must run on a device that has only the required types. */
-    bool long_labels = sampler->dtype == TN_F64 && tn_sample_flag(sampler);
-    return sampler->given(sampler, tn_type_as(shape, long_labels ? TN_I64 : TN_I32), labels);
-}
-
 static tn_node *emit_cross_entropy(tn_value logits, tn_value labels, tn_loss_rule rule,
                                    bool per_token) {
     return tn_emit_node(tn_values_graph(TN_VALUES(logits, labels)), TN_OP_CROSS_ENTROPY,
@@ -278,19 +178,4 @@ tn_loss tn_cross_entropy(tn_value logits, tn_value labels, const tn_loss_options
 tn_value tn_cross_entropy_per_token(tn_value logits, tn_value labels,
                                     const tn_loss_options *options) {
     return cross_entropy(logits, labels, options, true).sum;
-}
-
-tn_value tn_loss_mean(tn_loss loss) {
-    tn_value count = tn_maximum(loss.count, tn_ones_like(loss.count));
-    return tn_div(loss.sum, tn_convert(count, tn_value_dtype(loss.sum)));
-}
-
-tn_loss tn_loss_add(tn_loss a, tn_loss b) {
-    tn_value sum = tn_add(a.sum, b.sum);
-    return (tn_loss){sum, tn_add(a.count, b.count)};
-}
-
-tn_loss tn_loss_of(tn_value value) {
-    tn_value sum = tn_convert(value, tn_dtype_wide(tn_value_dtype(value)));
-    return (tn_loss){sum, tn_scalar_int(tn_value_graph(value), TN_I32, 1)};
 }

@@ -4,9 +4,6 @@
 
 #include <tenon/custom.h>
 
-/* The attribute `wanted` has a bit per operand. */
-#define MAX_OPERANDS 63
-
 struct tn_custom_op {
     tn_object object;
     tn_arena arena; /* names and attribute definitions */
@@ -112,9 +109,9 @@ static tn_status check_attribute(const tn_custom_op_definition *user, size_t num
 
 static tn_status check_definition(const tn_custom_op_definition *user) {
     TN_TRY(check_name(user->name));
-    if (user->operand_count < 1 || user->operand_count > MAX_OPERANDS) {
+    if (user->operand_count < 1 || user->operand_count > TN_MAX_ROLE_OPERANDS) {
         return tn_status_new(TN_INVALID, "%s: an op has from 1 to %d operands", user->name,
-                             MAX_OPERANDS);
+                             TN_MAX_ROLE_OPERANDS);
     }
     if (!user->shape) {
         return tn_status_new(TN_INVALID, "%s: an op needs a shape rule", user->name);
@@ -284,5 +281,5 @@ tn_custom_attribute tn_custom_get_attribute(const tn_custom_use *use, const char
 }
 
 bool tn_custom_is_wanted(const tn_custom_use *use, size_t operand) {
-    return operand < MAX_OPERANDS && (uint64_t)tn_node_int(node_of(use), "wanted") >> operand & 1;
+    return tn_role_wants(node_of(use), (int64_t)operand);
 }

@@ -14,7 +14,7 @@ bool tn_rule_alike(const tn_node *node, size_t first) {
 }
 
 bool tn_infer_elementwise(tn_node *node) {
-    return tn_rule_alike(node, 0) && tn_rule_result(node, node->operands[0]->type);
+    return tn_rule_alike(node, 0) && tn_infer_same(node);
 }
 
 tn_value tn_expand_wide(const tn_node *node, tn_value (*expand)(tn_value x)) {
@@ -51,8 +51,8 @@ tn_value tn_polynomial(tn_value x, const double *coefficients, size_t count) {
     return sum;
 }
 
-tn_node *tn_sample_within(tn_sampler *sampler, const tn_op_def *def, tn_domain first,
-                          tn_domain others) {
+tn_node *tn_sample_in_domains(tn_sampler *sampler, const tn_op_def *def, tn_domain first,
+                              tn_domain others) {
     tn_type type = tn_sample_type(sampler, 0, 4, 0);
     tn_value operands[3];
     for (size_t i = 0; i < def->min_operands; i++) {
@@ -62,12 +62,12 @@ tn_node *tn_sample_within(tn_sampler *sampler, const tn_op_def *def, tn_domain f
 }
 
 tn_node *tn_sample_any(tn_sampler *sampler, const tn_op_def *def) {
-    return tn_sample_within(sampler, def, (tn_domain){0}, (tn_domain){0});
+    return tn_sample_in_domains(sampler, def, (tn_domain){0}, (tn_domain){0});
 }
 
 static tn_node *sample_between(tn_sampler *sampler, const tn_op_def *def, double low, double high) {
     tn_domain domain = {.low = low, .high = high};
-    return tn_sample_within(sampler, def, domain, domain);
+    return tn_sample_in_domains(sampler, def, domain, domain);
 }
 
 tn_node *tn_sample_moderate(tn_sampler *sampler, const tn_op_def *def) {

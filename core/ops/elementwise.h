@@ -49,8 +49,8 @@ tn_value tn_odd_extension(tn_value x, tn_value magnitude);
 tn_value tn_polynomial(tn_value x, const double *coefficients, size_t count);
 
 /* Samplers of ops without attributes, by the operands' domains. */
-tn_node *tn_sample_within(tn_sampler *sampler, const tn_op_def *def, tn_domain first,
-                          tn_domain others);
+tn_node *tn_sample_in_domains(tn_sampler *sampler, const tn_op_def *def, tn_domain first,
+                              tn_domain others);
 tn_node *tn_sample_any(tn_sampler *sampler, const tn_op_def *def);
 tn_node *tn_sample_moderate(tn_sampler *sampler, const tn_op_def *def);
 tn_node *tn_sample_positive(tn_sampler *sampler, const tn_op_def *def);

@@ -158,15 +158,14 @@ static void decompose_binary_cross_entropy(const tn_node *node, tn_value *out_re
 
 /* The function is smooth at 0 where the pieces of its decomposition are not. */
 static void vjp_binary_cross_entropy(const tn_node *node, tn_value *out_results) {
-    int64_t wanted = tn_node_int(node, "wanted");
     tn_value logits = wide_operand(node, 0);
     tn_value cotangent = wide_operand(node, node->operand_count - 1);
     tn_value scale = tn_div(cotangent, count_elements(node));
-    if (wanted & 1) {
+    if (tn_role_wants(node, 0)) {
         tn_value probability = tn_sigmoid(logits);
         *out_results++ = narrow(node, tn_mul(tn_sub(probability, wide_operand(node, 1)), scale));
     }
-    if (wanted & 2) {
+    if (tn_role_wants(node, 1)) {
         *out_results = narrow(node, tn_mul(logits, tn_neg(scale)));
     }
 }

@@ -134,17 +134,17 @@ TN_EXPANSION_RULE(atanh)
 
 static tn_node *sample_nonzero(tn_sampler *sampler, const tn_op_def *def) {
     tn_domain first = tn_sample_nonzero_domain(sampler);
-    return tn_sample_within(sampler, def, first, tn_sample_nonzero_domain(sampler));
+    return tn_sample_in_domains(sampler, def, first, tn_sample_nonzero_domain(sampler));
 }
 
 static tn_node *sample_above_one(tn_sampler *sampler, const tn_op_def *def) {
-    return tn_sample_within(sampler, def, (tn_domain){.low = 1.1, .high = 12}, (tn_domain){0});
+    return tn_sample_in_domains(sampler, def, (tn_domain){.low = 1.1, .high = 12}, (tn_domain){0});
 }
 
 static tn_node *sample_between_poles(tn_sampler *sampler, const tn_op_def *def) {
     double middle = M_PI * (double)sampler->integer(sampler, -2, 2);
     tn_domain branch = {.low = middle - 1.4, .high = middle + 1.4};
-    return tn_sample_within(sampler, def, branch, branch);
+    return tn_sample_in_domains(sampler, def, branch, branch);
 }
 
 static const tn_op_def defs[] = {

@@ -95,15 +95,15 @@ static bool infer_dynamic_slice(tn_node *node) {
 static tn_places find_places(const tn_node *node, tn_edge_rule edge) {
     tn_type operand = node->operands[0]->type;
     tn_type block = node->results[0].type;
-    tn_layout layout;
+    tn_siting siting;
     if (node->def->number == TN_OP_DYNAMIC_SLICE) {
-        layout = tn_layout_of_starts(tn_node_graph(node), operand, node->operands + 1, block);
+        siting = tn_siting_of_starts(tn_node_graph(node), operand, node->operands + 1, block);
     } else {
         bool by_rows = node->def->number == TN_OP_ROW_GATHER;
         tn_indexing indexing = by_rows ? tn_indexing_of_rows() : tn_indexing_read(node, &names);
-        layout = tn_layout_of_indexing(&indexing, operand, node->operands[1], block);
+        siting = tn_siting_of_indexing(&indexing, operand, node->operands[1], block);
     }
-    return tn_places_find(&layout, edge);
+    return tn_places_find(&siting, edge);
 }
 
 static void decompose_gather(const tn_node *node, tn_value *out_results) {

@@ -3,25 +3,12 @@
  * The result is a scalar, so its gradients are known up to a factor before the backward pass
  * begins. The forward role forms them while each chunk's logits exist, which takes three products
  * instead of four, and the VJP only applies the factor. */
+#include "core/ops/chunked.h"
 #include "core/ops/loss.h"
 #include "core/ops/table.h"
 
-#include <inttypes.h>
-#include <math.h>
-
 enum { HIDDEN, WEIGHT, LABELS, REQUIRED };
 enum { BOUNDARIES, BIAS, SCALE, OPTIONAL_COUNT };
-
-/* Every chunk reads and writes the whole weight gradient, so chunks must be large. A chunk's logits
- * get a quarter of the size of them all, within these bounds. */
-#define LEAST_CHUNK_BYTES 0x1p27
-#define MOST_CHUNK_BYTES 0x1p29
-enum {
-    CHUNK_ALIGNMENT = 64,     /* tokens */
-    MAX_ROUNDINGS = 4,        /* of a 16-bit gradient */
-    MAX_CHUNKS = 8192,        /* each is recorded and compiled by itself */
-    MAX_SYMBOLIC_CHUNKS = 16, /* a symbol's bound may be far above any real size */
-};
 
 static tn_value optional(const tn_node *node, size_t which) {
     return tn_node_optional(node, REQUIRED, which);
@@ -29,118 +16,6 @@ static tn_value optional(const tn_node *node, size_t which) {
 
 static bool wants_optional(const tn_node *node, size_t which) {
     return tn_role_wants(node, tn_optional_position(node, REQUIRED, which));
-}
-
-/* ---- Tokens and chunks ---- */
-
-const char *tn_lm_problem(tn_value hidden, tn_value labels, tn_value boundaries) {
-    tn_type type = hidden->type;
-    if (!tn_dtype_is_float(type.dtype) || (type.rank != 2 && type.rank != 3)) {
-        return "the hidden states must be floats, [B, T, H] or [N, H]";
-    }
-    if (!tn_shape_matches(tn_value_graph(hidden), labels->type, tn_row_type(type, TN_I32))) {
-        return "there must be one label for each row";
-    }
-    if (!boundaries) {
-        return NULL;
-    }
-    if (type.rank != 2) {
-        return "boundaries need packed hidden states, [N, H]";
-    }
-    type = boundaries->type;
-    if ((type.dtype != TN_I32 && type.dtype != TN_I64) || type.rank != 1 || type.shape[0] == 0) {
-        return "the boundaries must be i32 or i64 [documents + 1]";
-    }
-    return NULL;
-}
-
-/* Moves the last axis one place down, and fills its end with zero. */
-static tn_value next_along(tn_value x) {
-    tn_graph *graph = tn_value_graph(x);
-    int64_t length = tn_value_extent(x, -1);
-    return tn_slice_axis(tn_pad_axis(x, -1, 0, 1), -1, 1, tn_extent_add(graph, length, 1));
-}
-
-tn_targets tn_lm_targets(tn_value labels, tn_value boundaries, bool shift, int64_t ignore_index) {
-    tn_graph *graph = tn_value_graph(labels);
-    tn_dims shape = tn_value_dims(labels);
-    tn_targets targets = tn_targets_of(shift ? next_along(labels) : labels, ignore_index);
-    if (shift) {
-        int64_t length = tn_value_extent(labels, -1);
-        tn_value ends = boundaries;
-        if (!ends) {
-            ends = tn_unsqueeze(tn_extent_value(graph, labels->type.dtype, length), 0);
-        }
-        tn_value next = tn_add_scalar(tn_iota(graph, ends->type.dtype, TN_SHAPE(length, 1), 0), 1);
-        tn_value continues = tn_all(tn_compare(next, TN_NE, ends), TN_AXES(1), false);
-        targets.counted = tn_and(targets.counted, continues);
-    }
-    int64_t tokens = tn_extent_product(graph, TN_DIMS(shape));
-    targets.labels = tn_reshape(targets.labels, &tokens, 1);
-    targets.counted = tn_reshape(targets.counted, &tokens, 1);
-    return targets;
-}
-
-tn_value tn_token_rows(tn_value hidden) {
-    size_t rank = tn_value_rank(hidden);
-    int64_t tokens =
-        tn_extent_product(tn_value_graph(hidden), hidden->type.shape, rank > 0 ? rank - 1 : 0);
-    return tn_reshape(hidden, TN_SHAPE(tokens, tn_value_extent(hidden, -1)));
-}
-
-static int64_t divide_up(int64_t a, int64_t b) {
-    return a / b + (a % b != 0);
-}
-
-static int64_t default_chunk_length(int64_t tokens, double token_bytes) {
-    double bytes = (double)tokens * token_bytes;
-    double budget = fmin(fmax(bytes / MAX_ROUNDINGS, LEAST_CHUNK_BYTES), MOST_CHUNK_BYTES);
-    int64_t count = (int64_t)fmax(1, fmin(ceil(bytes / budget), (double)tokens));
-    return divide_up(divide_up(tokens, count), CHUNK_ALIGNMENT) * CHUNK_ALIGNMENT;
-}
-
-tn_chunks tn_plan_chunks(tn_graph *graph, int64_t tokens, int64_t classes, tn_dtype dtype,
-                         int64_t requested) {
-    int64_t most = tn_extent_bound(graph, tokens);
-    if (most <= 0) {
-        return (tn_chunks){tokens, tokens, 1};
-    }
-    double token_bytes = (double)tn_extent_bound(graph, classes) * (double)tn_dtype_size(dtype);
-    int64_t length = requested > 0 ? requested : default_chunk_length(most, token_bytes);
-    int64_t count = divide_up(most, length);
-    if (count == 1) {
-        return (tn_chunks){tokens, tokens, 1};
-    }
-    if (tn_extent_is_known(tokens) && count > MAX_CHUNKS) {
-        tn_graph_fail(graph,
-                      "a loss over %" PRId64 " tokens in chunks of %" PRId64
-                      " passes the limit of %d chunks; raise `chunk` or split the batch",
-                      tokens, length, MAX_CHUNKS);
-        return (tn_chunks){tokens, tokens, 1};
-    }
-    if (tn_extent_is_known(tokens)) {
-        return (tn_chunks){tokens, length, count};
-    }
-    count = count < MAX_SYMBOLIC_CHUNKS ? count : MAX_SYMBOLIC_CHUNKS;
-    length = tn_extent_div(graph, tn_extent_add(graph, tokens, count - 1), count);
-    return (tn_chunks){tokens, length, count};
-}
-
-tn_value tn_chunk_of(tn_value x, tn_chunks chunks, int64_t index) {
-    if (chunks.count == 1) {
-        return x;
-    }
-    tn_graph *graph = tn_value_graph(x);
-    int64_t start = tn_extent_min(graph, tn_extent_mul(graph, chunks.length, index), chunks.tokens);
-    int64_t limit = chunks.tokens;
-    if (index + 1 < chunks.count) {
-        limit = tn_extent_min(graph, tn_extent_mul(graph, chunks.length, index + 1), limit);
-    }
-    return tn_slice_axis(x, 0, start, limit);
-}
-
-bool tn_chunks_accumulate_wide(tn_chunks chunks, tn_dtype dtype) {
-    return tn_dtype_is_half(dtype) && chunks.count > MAX_ROUNDINGS;
 }
 
 /* ---- The shape rule ---- */
@@ -242,7 +117,7 @@ static tn_value hidden_gradient(const tn_node *node, tn_value logit_gradient) {
     int64_t classes = tn_node_int(node, "vocabulary");
     if (tn_dtype_is_half(weight->type.dtype)) {
         classes =
-            tn_extent_min(tn_node_graph(node), divide_up(classes, 8) * 8, weight->type.shape[0]);
+            tn_extent_min(tn_node_graph(node), tn_divide_up(classes, 8) * 8, weight->type.shape[0]);
     }
     return contract(tn_slice_axis(logit_gradient, 1, 0, classes), 1,
                     tn_slice_axis(weight, 0, 0, classes), 0, weight->type.dtype);
@@ -420,7 +295,7 @@ static tn_node *sample_lm_loss(tn_sampler *sampler, const tn_op_def *def) {
         operands[REQUIRED + SCALE] = sampler->operand(sampler, scalar, (tn_domain){0.25, 4, true});
     }
     int64_t chunks = sampler->integer(sampler, 0, 6);
-    int64_t chunk = chunks == 0 ? 0 : divide_up(shape[0] * shape[1], chunks);
+    int64_t chunk = chunks == 0 ? 0 : tn_divide_up(shape[0] * shape[1], chunks);
     return emit_lm_loss(operands, rule, tn_sample_flag(sampler), chunk);
 }
 

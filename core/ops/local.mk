@@ -30,7 +30,7 @@ libcore_la_SOURCES += \
 	core/ops/gather.c \
 	core/ops/lift.c \
 	core/ops/lm_loss.c \
-	core/ops/loss.h \
+	core/ops/loss.c core/ops/loss.h \
 	core/ops/map.c \
 	core/ops/norm.c \
 	core/ops/places.c core/ops/places.h \

@@ -62,20 +62,6 @@ tn_row_terms tn_row_terms_of(tn_value logits, tn_value indices, int64_t real);
 /* The loss from terms that cover the whole vocabulary. */
 tn_value tn_row_loss(tn_row_terms terms, tn_loss_rule rule);
 
-/* How the tokens divide into chunks. */
-typedef struct tn_chunks {
-    int64_t tokens;
-    int64_t length; /* of all but the last; perhaps symbolic */
-    int64_t count;
-} tn_chunks;
-
-/* `requested` is the caller's limit on a chunk's tokens, or 0. */
-tn_chunks tn_plan_chunks(tn_graph *graph, int64_t tokens, int64_t classes, tn_dtype dtype,
-                         int64_t requested);
-/* The part of the first axis of `x` that lies in chunk `index`. */
-tn_value tn_chunk_of(tn_value x, tn_chunks chunks, int64_t index);
-/* Whether a gradient of this type, added up over the chunks, needs a wider accumulator. */
-bool tn_chunks_accumulate_wide(tn_chunks chunks, tn_dtype dtype);
 /* `hidden` as [tokens, H]. */
 tn_value tn_token_rows(tn_value hidden);
 

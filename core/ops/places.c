@@ -56,7 +56,8 @@ tn_indexing tn_indexing_of_rows(void) {
         .window_axes = {1, {1}}, .dropped_axes = {1, {0}}, .index_map = {1, {0}}, .vector_axis = 1};
 }
 
-tn_dims tn_indexing_batch(const tn_indexing *indexing, tn_type indices) {
+/* The extents of `indices` without the index vector. */
+static tn_dims batch_extents(const tn_indexing *indexing, tn_type indices) {
     tn_dims batch = {0};
     for (int32_t axis = 0; axis < indices.rank; axis++) {
         if (axis != indexing->vector_axis) {
@@ -73,7 +74,7 @@ tn_dims tn_indexing_kept(const tn_indexing *indexing, int32_t operand_rank) {
 }
 
 tn_dims tn_indexing_block(const tn_indexing *indexing, tn_type indices, tn_dims window) {
-    tn_dims batch = tn_indexing_batch(indexing, indices);
+    tn_dims batch = batch_extents(indexing, indices);
     tn_dims kept = tn_indexing_kept(indexing, window.count);
     tn_dims block = {0};
     int32_t next_batch = 0;
@@ -144,7 +145,7 @@ bool tn_rule_indexing(const tn_node *node, const tn_indexing_names *names, tn_ty
         return tn_rule_fail(node, "index_vector_dim is %" PRId64 ", outside [0, %d]",
                             indexing.vector_axis, indices.rank);
     }
-    int32_t block_rank = tn_indexing_batch(&indexing, indices).count + indexing.window_axes.count;
+    int32_t block_rank = batch_extents(&indexing, indices).count + indexing.window_axes.count;
     if (block_rank > TN_MAX_RANK) {
         return tn_rule_fail(node, "the slices would have more than %d axes", TN_MAX_RANK);
     }
@@ -190,14 +191,14 @@ static tn_value index_component(const tn_indexing *indexing, tn_value indices, i
     if (indexing->vector_axis == indices->type.rank) {
         return indices;
     }
-    tn_dims batch = tn_indexing_batch(indexing, indices->type);
+    tn_dims batch = batch_extents(indexing, indices->type);
     tn_value component = tn_slice_axis(indices, indexing->vector_axis, number, number + 1);
     return tn_reshape(component, TN_DIMS(batch));
 }
 
-tn_layout tn_layout_of_indexing(const tn_indexing *indexing, tn_type operand, tn_value indices,
+tn_siting tn_siting_of_indexing(const tn_indexing *indexing, tn_type operand, tn_value indices,
                                 tn_type block) {
-    tn_layout layout = {
+    tn_siting siting = {
         .graph = tn_value_graph(indices),
         .operand = tn_dims_from(operand.shape, (size_t)operand.rank),
         .block = tn_dims_from(block.shape, (size_t)block.rank),
@@ -208,44 +209,44 @@ tn_layout tn_layout_of_indexing(const tn_indexing *indexing, tn_type operand, tn
         int32_t window = tn_dims_find(&kept, axis);
         int32_t batch = tn_dims_find(&indexing->operand_batching, axis);
         int32_t component = tn_dims_find(&indexing->index_map, axis);
-        layout.is_windowed[axis] = window >= 0;
-        layout.follows[axis] = window >= 0 ? indexing->window_axes.at[window] : -1;
+        siting.is_windowed[axis] = window >= 0;
+        siting.follows[axis] = window >= 0 ? indexing->window_axes.at[window] : -1;
         if (batch >= 0) {
             int64_t paired = indexing->indices_batching.at[batch];
-            layout.follows[axis] = layout.batch_axes.at[paired - (paired > indexing->vector_axis)];
+            siting.follows[axis] = siting.batch_axes.at[paired - (paired > indexing->vector_axis)];
         }
         if (component >= 0) {
-            layout.starts[axis] = index_component(indexing, indices, component);
+            siting.starts[axis] = index_component(indexing, indices, component);
         }
     }
-    return layout;
+    return siting;
 }
 
-tn_layout tn_layout_of_starts(tn_graph *graph, tn_type operand, const tn_value *starts,
+tn_siting tn_siting_of_starts(tn_graph *graph, tn_type operand, const tn_value *starts,
                               tn_type block) {
-    tn_layout layout = {
+    tn_siting siting = {
         .graph = graph,
         .operand = tn_dims_from(operand.shape, (size_t)operand.rank),
         .block = tn_dims_from(block.shape, (size_t)block.rank),
     };
     for (int32_t axis = 0; axis < operand.rank; axis++) {
-        layout.starts[axis] = starts[axis];
-        layout.follows[axis] = axis;
-        layout.is_windowed[axis] = true;
+        siting.starts[axis] = starts[axis];
+        siting.follows[axis] = axis;
+        siting.is_windowed[axis] = true;
     }
-    return layout;
+    return siting;
 }
 
 /* ---- Row numbers ---- */
 
-static int64_t window_extent(const tn_layout *layout, int32_t axis) {
-    return layout->is_windowed[axis] ? layout->block.at[layout->follows[axis]] : 1;
+static int64_t window_extent(const tn_siting *siting, int32_t axis) {
+    return siting->is_windowed[axis] ? siting->block.at[siting->follows[axis]] : 1;
 }
 
 /* Whether every window covers the whole axis. */
-static bool is_covered(const tn_layout *layout, int32_t axis, tn_edge_rule edge) {
-    bool can_move = layout->starts[axis] && edge == TN_EDGE_DROP;
-    return !can_move && window_extent(layout, axis) == layout->operand.at[axis];
+static bool is_covered(const tn_siting *siting, int32_t axis, tn_edge_rule edge) {
+    bool can_move = siting->starts[axis] && edge == TN_EDGE_DROP;
+    return !can_move && window_extent(siting, axis) == siting->operand.at[axis];
 }
 
 /* Clamps by the signedness of `start` before any narrowing. `low` is never positive. */
@@ -269,40 +270,40 @@ typedef struct row_space {
 } row_space;
 
 /* Each row's coordinate on one axis of the operand. */
-static tn_value coordinate(const tn_layout *layout, const row_space *space, int32_t axis,
+static tn_value coordinate(const tn_siting *siting, const row_space *space, int32_t axis,
                            tn_edge_rule edge) {
-    tn_graph *graph = layout->graph;
-    int64_t extent = layout->operand.at[axis];
-    int64_t window = window_extent(layout, axis);
+    tn_graph *graph = siting->graph;
+    int64_t extent = siting->operand.at[axis];
+    int64_t window = window_extent(siting, axis);
     tn_value sum = NULL;
-    if (layout->follows[axis] >= 0) {
+    if (siting->follows[axis] >= 0) {
         sum = tn_iota(graph, space->dtype, TN_DIMS(space->shape),
-                      tn_dims_find(&space->axes, layout->follows[axis]));
+                      tn_dims_find(&space->axes, siting->follows[axis]));
     }
-    if (layout->starts[axis] && !is_covered(layout, axis, edge)) {
+    if (siting->starts[axis] && !is_covered(siting, axis, edge)) {
         int64_t low = edge == TN_EDGE_DROP ? tn_extent_sub(graph, 0, window) : 0;
         int64_t high = edge == TN_EDGE_DROP ? extent : tn_extent_sub(graph, extent, window);
         tn_dims along = {0};
-        for (int32_t i = 0; i < layout->batch_axes.count; i++) {
-            tn_dims_push(&along, tn_dims_find(&space->axes, layout->batch_axes.at[i]));
+        for (int32_t i = 0; i < siting->batch_axes.count; i++) {
+            tn_dims_push(&along, tn_dims_find(&space->axes, siting->batch_axes.at[i]));
         }
-        tn_value start = clamp_start(graph, layout->starts[axis], low, high, space->dtype);
+        tn_value start = clamp_start(graph, siting->starts[axis], low, high, space->dtype);
         start = tn_broadcast_in_dim(start, TN_DIMS(space->shape), TN_DIMS(along));
         sum = sum ? tn_add(sum, start) : start;
     }
     return sum ? sum : tn_full(graph, space->dtype, TN_DIMS(space->shape), 0);
 }
 
-static tn_value row_numbers(const tn_layout *layout, const row_space *space, int32_t leading,
+static tn_value row_numbers(const tn_siting *siting, const row_space *space, int32_t leading,
                             tn_edge_rule edge) {
-    tn_graph *graph = layout->graph;
+    tn_graph *graph = siting->graph;
     tn_value row = NULL;
     tn_value inside = NULL;
     for (int32_t axis = 0; axis < leading; axis++) {
-        tn_value extent = tn_extent_value(graph, space->dtype, layout->operand.at[axis]);
-        tn_value place = coordinate(layout, space, axis, edge);
+        tn_value extent = tn_extent_value(graph, space->dtype, siting->operand.at[axis]);
+        tn_value place = coordinate(siting, space, axis, edge);
         row = row ? tn_add(tn_mul(row, extent), place) : place;
-        if (edge == TN_EDGE_DROP && layout->starts[axis]) {
+        if (edge == TN_EDGE_DROP && siting->starts[axis]) {
             tn_value fits =
                 tn_and(tn_compare_scalar(place, TN_GE, 0), tn_compare(place, TN_LT, extent));
             inside = inside ? tn_and(inside, fits) : fits;
@@ -315,42 +316,42 @@ static tn_value row_numbers(const tn_layout *layout, const row_space *space, int
 }
 
 /* Whether the starts are the row numbers as they stand. */
-static bool starts_are_rows(const tn_layout *layout, int32_t leading, tn_edge_rule edge) {
-    if (leading != 1 || edge == TN_EDGE_CLAMP || !layout->starts[0] ||
-        window_extent(layout, 0) != 1) {
+static bool starts_are_rows(const tn_siting *siting, int32_t leading, tn_edge_rule edge) {
+    if (leading != 1 || edge == TN_EDGE_CLAMP || !siting->starts[0] ||
+        window_extent(siting, 0) != 1) {
         return false;
     }
-    tn_dtype dtype = layout->starts[0]->type.dtype;
+    tn_dtype dtype = siting->starts[0]->type.dtype;
     return dtype == TN_I32 || dtype == TN_I64;
 }
 
-tn_places tn_places_find(const tn_layout *layout, tn_edge_rule edge) {
-    tn_graph *graph = layout->graph;
-    int32_t rank = layout->operand.count;
+tn_places tn_places_find(const tn_siting *siting, tn_edge_rule edge) {
+    tn_graph *graph = siting->graph;
+    int32_t rank = siting->operand.count;
     int32_t leading = rank;
-    while (leading > 0 && is_covered(layout, leading - 1, edge)) {
+    while (leading > 0 && is_covered(siting, leading - 1, edge)) {
         leading--;
     }
     tn_dims row_axes = {0};
     for (int32_t axis = leading; axis < rank; axis++) {
-        if (layout->is_windowed[axis]) {
-            tn_dims_push(&row_axes, layout->follows[axis]);
+        if (siting->is_windowed[axis]) {
+            tn_dims_push(&row_axes, siting->follows[axis]);
         }
     }
     tn_places places = {
-        .height = tn_extent_product(graph, layout->operand.at, (size_t)leading),
-        .width = tn_extent_product(graph, layout->operand.at + leading, (size_t)(rank - leading)),
-        .order = tn_dims_others(row_axes, layout->block.count),
+        .height = tn_extent_product(graph, siting->operand.at, (size_t)leading),
+        .width = tn_extent_product(graph, siting->operand.at + leading, (size_t)(rank - leading)),
+        .order = tn_dims_others(row_axes, siting->block.count),
     };
-    tn_type block = tn_dims_type(0, &layout->block);
+    tn_type block = tn_dims_type(0, &siting->block);
     row_space space = {places.order, tn_dims_extents(block, places.order),
                        tn_index_type(graph, places.height)};
     tn_dims_extend(&places.order, row_axes);
     places.ordered_shape = tn_dims_extents(block, places.order);
 
-    tn_value rows = starts_are_rows(layout, leading, edge)
-                        ? layout->starts[0]
-                        : row_numbers(layout, &space, leading, edge);
+    tn_value rows = starts_are_rows(siting, leading, edge)
+                        ? siting->starts[0]
+                        : row_numbers(siting, &space, leading, edge);
     places.rows = tn_reshape(rows, TN_SHAPE(tn_extent_product(graph, TN_DIMS(space.shape))));
     return places;
 }

@@ -33,8 +33,6 @@ void tn_indexing_write(const tn_indexing *indexing, const tn_indexing_names *nam
                        tn_attr *out_attrs);
 /* One index per row of a matrix. */
 tn_indexing tn_indexing_of_rows(void);
-/* The extents of `indices` without the index vector. */
-tn_dims tn_indexing_batch(const tn_indexing *indexing, tn_type indices);
 /* The operand's axes that have an axis in the block. */
 tn_dims tn_indexing_kept(const tn_indexing *indexing, int32_t operand_rank);
 /* The block's shape, for a window with an extent per axis of the operand. */
@@ -47,7 +45,7 @@ bool tn_rule_indexing(const tn_node *node, const tn_indexing_names *names, tn_ty
 bool tn_rule_starts(const tn_node *node, uint32_t first);
 
 /* Where each element of a block lies in the operand. Arrays have an entry per operand axis. */
-typedef struct tn_layout {
+typedef struct tn_siting {
     tn_graph *graph;
     tn_dims operand;
     tn_dims block;
@@ -55,11 +53,11 @@ typedef struct tn_layout {
     tn_value starts[TN_MAX_RANK];  /* or NULL */
     int64_t follows[TN_MAX_RANK];  /* the block's axis whose index adds to the start, or -1 */
     bool is_windowed[TN_MAX_RANK]; /* that axis is a window's, not a batch's */
-} tn_layout;
+} tn_siting;
 
-tn_layout tn_layout_of_indexing(const tn_indexing *indexing, tn_type operand, tn_value indices,
+tn_siting tn_siting_of_indexing(const tn_indexing *indexing, tn_type operand, tn_value indices,
                                 tn_type block);
-tn_layout tn_layout_of_starts(tn_graph *graph, tn_type operand, const tn_value *starts,
+tn_siting tn_siting_of_starts(tn_graph *graph, tn_type operand, const tn_value *starts,
                               tn_type block);
 
 typedef enum tn_edge_rule {
@@ -76,7 +74,7 @@ typedef struct tn_places {
     tn_dims ordered_shape;
 } tn_places;
 
-tn_places tn_places_find(const tn_layout *layout, tn_edge_rule edge);
+tn_places tn_places_find(const tn_siting *siting, tn_edge_rule edge);
 /* An operand as [N, W]; a block as [M, W]; and such rows as a block. */
 tn_value tn_places_table(const tn_places *places, tn_value operand);
 tn_value tn_places_to_rows(const tn_places *places, tn_value block);

@@ -189,6 +189,14 @@ bool tn_rule_dtype(const tn_node *node, uint64_t dtypes, tn_dtype *out_dtype) {
            tn_rule_fail(node, "the result cannot be %s", tn_dtype_name(*out_dtype));
 }
 
+bool tn_infer_same(tn_node *node) {
+    return tn_rule_result(node, node->operands[0]->type);
+}
+
+void tn_decompose_identity(const tn_node *node, tn_value *out_results) {
+    out_results[0] = node->operands[0];
+}
+
 void tn_transpose_self(const tn_node *node, const bool *linear, const tn_value *cotangents,
                        tn_value *out_cotangents) {
     (void)linear;

@@ -75,6 +75,10 @@ bool tn_rule_scalar_body(const tn_node *node, const tn_block *body, const tn_val
                          size_t parameter_count, size_t repeats, const tn_value *results,
                          size_t result_count);
 
+/* The shape rule of an op whose result has its first operand's type. */
+bool tn_infer_same(tn_node *node);
+/* The decomposition of an op that gives its operand. */
+void tn_decompose_identity(const tn_node *node, tn_value *out_results);
 /* The transpose rule of an op of one operand that is its own transpose. */
 void tn_transpose_self(const tn_node *node, const bool *linear, const tn_value *cotangents,
                        tn_value *out_cotangents);
@@ -101,8 +105,6 @@ tn_value tn_pin_extent(tn_value x, int32_t axis, int64_t extent);
 
 /* ---- Named combiners ---- */
 
-/* "sum" and so on; NULL for an unknown one. */
-const char *tn_combiner_name(tn_combiner combiner);
 /* The elementwise op that it applies; 0 for REPLACE or an unknown one. */
 tn_op tn_combiner_op(tn_combiner combiner);
 tn_value tn_combine(tn_combiner combiner, tn_value accumulator, tn_value element);

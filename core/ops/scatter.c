@@ -124,15 +124,15 @@ static tn_places find_places(const tn_node *node) {
     tn_type input = node->operands[0]->type;
     tn_type block = node->operands[first_update(node)]->type;
     if (node->def->number == TN_OP_DYNAMIC_UPDATE_SLICE) {
-        tn_layout layout =
-            tn_layout_of_starts(tn_node_graph(node), input, node->operands + 2, block);
-        return tn_places_find(&layout, TN_EDGE_CLAMP);
+        tn_siting siting =
+            tn_siting_of_starts(tn_node_graph(node), input, node->operands + 2, block);
+        return tn_places_find(&siting, TN_EDGE_CLAMP);
     }
     bool by_rows = node->def->number == TN_OP_ROW_SCATTER;
     tn_indexing indexing = by_rows ? tn_indexing_of_rows() : tn_indexing_read(node, &names);
-    tn_layout layout =
-        tn_layout_of_indexing(&indexing, input, node->operands[node->result_count], block);
-    return tn_places_find(&layout, TN_EDGE_DROP);
+    tn_siting siting =
+        tn_siting_of_indexing(&indexing, input, node->operands[node->result_count], block);
+    return tn_places_find(&siting, TN_EDGE_DROP);
 }
 
 static tn_value shaped_like(tn_value table, tn_type type) {

@@ -14,10 +14,6 @@ static bool rule_shape(const tn_node *node, tn_dtype dtype, tn_type *out_type) {
     return true;
 }
 
-static bool infer_same(tn_node *node) {
-    return tn_rule_result(node, node->operands[0]->type);
-}
-
 static tn_node *sample_copy(tn_sampler *sampler, const tn_op_def *def) {
     tn_value x = tn_sample_operand(sampler, tn_sample_type(sampler, 0, 5, 0));
     return tn_emit_node(sampler->graph, def->number, &x, 1, TN_NONE);
@@ -188,7 +184,7 @@ static tn_node *sample_broadcast(tn_sampler *sampler, const tn_op_def *def) {
 /* ---- Reverse ---- */
 
 static bool infer_reverse(tn_node *node) {
-    return tn_rule_axes(node, "dimensions", node->operands[0]->type.rank) && infer_same(node);
+    return tn_rule_axes(node, "dimensions", node->operands[0]->type.rank) && tn_infer_same(node);
 }
 
 static tn_node *sample_reverse(tn_sampler *sampler, const tn_op_def *def) {
@@ -208,7 +204,7 @@ static const tn_op_def defs[] = {
         .name = "tenon.copy",
         .summary = "The same elements; a plugin sees any strides on both sides.",
         MOVES_DATA,
-        .infer = infer_same,
+        .infer = tn_infer_same,
         .transpose = tn_transpose_self,
         .sample = sample_copy,
     },

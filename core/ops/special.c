@@ -173,11 +173,11 @@ static tn_node *sample_gamma(tn_sampler *sampler, const tn_op_def *def) {
     }
     double pole = (double)sampler->integer(sampler, -6, -1);
     tn_domain between_poles = {.low = pole + 0.1, .high = pole + 0.9};
-    return tn_sample_within(sampler, def, between_poles, between_poles);
+    return tn_sample_in_domains(sampler, def, between_poles, between_poles);
 }
 
 static tn_node *sample_bessel(tn_sampler *sampler, const tn_op_def *def) {
-    return tn_sample_within(sampler, def, (tn_domain){.low = -30, .high = 30}, (tn_domain){0});
+    return tn_sample_in_domains(sampler, def, (tn_domain){.low = -30, .high = 30}, (tn_domain){0});
 }
 
 /* Near their roots these are differences of terms of about 1, so the bound is absolute there. */
