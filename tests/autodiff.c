@@ -400,7 +400,7 @@ static void record_busy_derivatives(tn_graph *own) {
 }
 
 START_TEST(every_allocation_may_fail) {
-    for (int64_t count = 0;; count += test_stride(1)) {
+    for (int64_t count = 0;; count += test_stride(13)) {
         tn_fail_allocation_after(count);
         tn_graph *own = tn_graph_new();
         record_busy_derivatives(own);

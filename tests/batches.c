@@ -267,7 +267,7 @@ static tn_status set_up_training(bool sharded) {
 }
 
 START_TEST(any_allocation_may_fail) {
-    for (int64_t successes = 0;; successes += test_stride(1)) {
+    for (int64_t successes = 0;; successes += test_stride(13)) {
         nn_open("meta");
         tn_fail_allocation_after(successes);
         tn_status status = set_up_training(_i == 1);

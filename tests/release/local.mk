@@ -17,8 +17,10 @@ check-resume-vulkan: all tests/release/resume
 endif
 
 FULL_CHECKS += check-allocations
-check-allocations: tests/release/survival
-	$(AM_TESTS_ENVIRONMENT) TEST_STRIDE=1 CK_TIMEOUT_MULTIPLIER=4 tests/release/survival
+check-allocations: tests/release/survival tests/autodiff tests/batches
+	$(AM_TESTS_ENVIRONMENT) for test in $^; do \
+		TEST_STRIDE=1 CK_TIMEOUT_MULTIPLIER=4 $$test || exit 1; \
+	done
 
 TESTS += tests/release/installation.sh
 EXTRA_DIST += tests/release/installation.sh scripts/check-sanitized
