@@ -1,4 +1,4 @@
-/* The examples' tokenizer, and their KV cache. */
+/* The examples' tokenizer, their KV cache, and the memory of a GPT-2 step. */
 #include "examples/common/tokenizer.h"
 
 #include "examples/common/files.h"
@@ -133,6 +133,45 @@ START_TEST(a_cache_changes_no_result) {
 }
 END_TEST
 
+/* Runs an AdamW step. Gives the device's peak, and what the report foresees. */
+static uint64_t peak_of_a_step(const char *backend, uint64_t *out_foreseen) {
+    tn_device *device = test_device(backend);
+    gpt2_model model = {.layers = 4,
+                        .width = 256,
+                        .heads = 4,
+                        .vocabulary = 4096,
+                        .context = 128,
+                        .precision = TN_F32};
+    tn_optimizer *adamw = NULL;
+    ck_ok(tn_store_new(device, &model.parameters));
+    ck_ok(tn_adamw_new(model.parameters, model.parameters, NULL, &adamw));
+    tn_graph *graph = tn_graph_new();
+    tn_value ids = tn_iota(graph, TN_I32, TN_SHAPE(4, model.context), 1);
+    tn_optimizer_minimize(adamw, gpt2_loss(&model, ids, ids), tn_scalar(graph, TN_F32, 1e-3));
+    tn_program *program = NULL;
+    tn_report report = {.size = sizeof report};
+    tn_device_stats stats = {.size = sizeof stats};
+    ck_ok(tn_compile_graph(device, graph, NULL, 0, NULL, &program));
+    ck_ok(tn_run(program, NULL, NULL));
+    ck_ok(tn_program_report(program, &report));
+    tn_device_get_stats(device, &stats);
+    *out_foreseen = report.peak_bytes;
+    tn_program_free(program);
+    tn_graph_free(graph);
+    tn_optimizer_free(adamw);
+    tn_store_free(model.parameters);
+    tn_device_release(device);
+    return stats.peak_bytes;
+}
+
+START_TEST(meta_foresees_the_peak_of_cpu_within_5_percent) {
+    uint64_t foreseen = 0;
+    double allocated = (double)peak_of_a_step("cpu", &foreseen);
+    peak_of_a_step("meta", &foreseen);
+    ck_assert_double_eq_tol((double)foreseen, allocated, 0.05 * allocated);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("examples");
     TCase *tcase = test_case(suite, "tokenizer");
@@ -142,5 +181,8 @@ Suite *test_suite(void) {
     tcase_add_test(tcase, other_files_are_refused);
     tcase_add_loop_test(test_case(suite, "cache"), a_cache_changes_no_result, 0,
                         test_backend_count());
+    if (strcmp(test_backend(test_backend_count() - 1), "cpu") == 0) {
+        tcase_add_test(test_case(suite, "memory"), meta_foresees_the_peak_of_cpu_within_5_percent);
+    }
     return suite;
 }

@@ -60,6 +60,16 @@ START_TEST(each_batch_axis_of_a_product_must_agree) {
 }
 END_TEST
 
+START_TEST(a_diagonal_needs_a_square) {
+    fixture_open(_i);
+    tn_value trace = tn_einsum("ii", TN_VALUES(free_input(2, 2)));
+    double result = 0;
+    ck_ok(run_total(trace, &result, INPUTS(numbers(TN_SHAPE(2, 2)))));
+    ck_assert_double_eq(result, 5);
+    ck_fails(run_total(trace, &result, INPUTS(numbers(TN_SHAPE(2, 3)))), TN_INVALID, "f32[2,3]");
+}
+END_TEST
+
 START_TEST(a_free_mask_of_one_element_does_not_stretch) {
     fixture_open(_i);
     tn_value prediction = free_input(1, 1);
@@ -164,6 +174,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("extents");
     fixture_add(suite, each_axis_of_a_sum_must_agree);
     fixture_add(suite, each_batch_axis_of_a_product_must_agree);
+    fixture_add(suite, a_diagonal_needs_a_square);
     fixture_add(suite, a_free_mask_of_one_element_does_not_stretch);
     fixture_add(suite, a_count_needs_the_input_that_gives_it);
     fixture_add(suite, an_input_does_not_decide_a_truncated_extent);

@@ -336,6 +336,31 @@ START_TEST(bad_configurations_are_refused) {
 }
 END_TEST
 
+static void smaller_size_first(tn_graph *body, const tn_value *pairs, tn_value *out_results,
+                               void *context) {
+    (void)body;
+    (void)context;
+    out_results[0] = tn_compare(tn_abs(pairs[0]), TN_LT, tn_abs(pairs[1]));
+}
+
+START_TEST(a_comparator_sorts_several_inputs_together) {
+    ops_start(_i);
+    tn_value sorted[2];
+    tn_sort_with(TN_VALUES(FLOATS(-3, 2, -2, 1), FLOATS(0, 1, 2, 3)), 0, smaller_size_first, NULL,
+                 sorted);
+    ck_value(device, sorted[0], 0, 1, 2, -2, -3);
+    ck_value(device, sorted[1], 0, 3, 1, 2, 0);
+}
+END_TEST
+
+START_TEST(a_window_is_padded_with_the_identity) {
+    ops_start(_i);
+    const int64_t one = 1;
+    const tn_window *pairs = TN_OPTIONS(tn_window, .dimensions = TN_SHAPE(2), .padding_low = &one);
+    ck_value(device, tn_reduce_window(FLOATS(2, 3, 4), pairs, TN_COMBINE_PRODUCT), 0, 2, 6, 12);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("indexing");
     TCase *tcase = ops_case(suite, "indexing");
@@ -347,10 +372,12 @@ Suite *test_suite(void) {
     ON_EACH_BACKEND(tcase, scatter_applies_any_body_in_order);
     ON_EACH_BACKEND(tcase, many_updates_of_few_rows_all_arrive);
     ON_EACH_BACKEND(tcase, sort_is_stable_and_puts_nan_last);
+    ON_EACH_BACKEND(tcase, a_comparator_sorts_several_inputs_together);
     ON_EACH_BACKEND(tcase, top_k_of_a_long_row_prefers_earlier_ties);
     ON_EACH_BACKEND(tcase, cumulative_sums_are_right_and_cheap);
     ON_EACH_BACKEND(tcase, gradients_serve_every_length);
     ON_EACH_BACKEND(tcase, pooling_picks_the_first_and_leaves_padding_out);
+    ON_EACH_BACKEND(tcase, a_window_is_padded_with_the_identity);
     ON_EACH_BACKEND(tcase, a_long_window_keeps_the_order_of_its_elements);
     ON_EACH_BACKEND(tcase, convolution_strides_dilates_and_groups);
     ON_EACH_BACKEND(tcase, map_differentiates_what_it_captures);

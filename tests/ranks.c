@@ -57,6 +57,8 @@ START_TEST(reductions_keep_the_rules_of_their_types) {
     ck_value(device, tn_all_reduce(own(TN_U64, rank == last ? 0x1p63 : 1), TN_COMBINE_MAX, world),
              0, 0x1p63);
     ck_value(device, tn_broadcast_from(own(TN_I16, rank), count - 1, world), 0, last);
+    tn_loss loss = {own(TN_F32, 3 * (rank + 1)), own(TN_I32, rank + 1)};
+    ck_value(device, tn_loss_mean(tn_loss_all_reduce(loss, world)), 0, 3);
     ck_refused(tn_broadcast_from(own(TN_F32, 0), count, world), "the root");
 }
 END_TEST

@@ -64,6 +64,9 @@ static void check_seeds(tn_graph *graph, const char *name, const char *kind, con
 /* `out_results` may be any array of the request, so it is written last. */
 static void deliver(tn_graph *graph, const tn_value *derivatives, const tn_value *values,
                     size_t count, tn_value *out_results) {
+    if (count && !out_results) {
+        tn_graph_fail(graph, "the derivatives have no place to go");
+    }
     for (size_t i = 0; i < count && !tn_graph_failed(graph); i++) {
         out_results[i] = tn_tangent_or_zeros(graph, derivatives[i], values[i]->type);
     }

@@ -107,12 +107,11 @@ tn_value tn_parameter(tn_graph *graph, tn_store *store, const char *name, const 
         return tn_graph_fail(graph, "tn_parameter needs a store and a name");
     }
     tn_init own;
-    tn_graph_fail_with(graph, TN_READ_OPTIONS(tn_init, &own, init));
+    tn_status status = TN_READ_OPTIONS(tn_init, &own, init);
     if (own.dtype == 0) {
         own.dtype = TN_F32;
     }
-    tn_status status = NULL;
-    if (needs_values(store, name, &own)) {
+    if (!status && needs_values(store, name, &own)) {
         status = add_initialised(store, name, shape, rank, &own);
     }
     tn_tensor *tensor = NULL;

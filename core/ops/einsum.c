@@ -175,6 +175,8 @@ static void normalize(const einsum *self, term *item) {
         int64_t label = item->labels.at[axis];
         int32_t first = tn_dims_find(&item->labels, label);
         if (first < axis) {
+            item->value = tn_pin_extent(item->value, axis, type.shape[first]);
+            item->value = tn_pin_extent(item->value, first, tn_value_extent(item->value, axis));
             tn_value row = tn_iota(self->graph, TN_I32, type.shape, (size_t)type.rank, first);
             tn_value column = tn_iota(self->graph, TN_I32, type.shape, (size_t)type.rank, axis);
             item->value = tn_mask(tn_compare(row, TN_EQ, column), item->value);
