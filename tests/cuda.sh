@@ -15,3 +15,5 @@ export TENON_CACHE_DIR
 trap 'rm -rf "$TENON_CACHE_DIR"' EXIT
 "$TENON_BUILD_DIR/tests/cuda"
 TEST_BACKEND=cuda "$TENON_BUILD_DIR/tests/dlpack"
+TEST_BACKEND=cuda CK_RUN_CASE=replay_follows_new_tensors_and_a_moved_workspace \
+    "$TENON_BUILD_DIR/tests/extents"

@@ -170,6 +170,47 @@ START_TEST(a_growing_output_may_replace_its_own_input) {
 }
 END_TEST
 
+/* Each run adds the sum of x x' to a variable, through a workspace that grows with x. */
+START_TEST(replay_follows_new_tensors_and_a_moved_workspace) {
+    fixture_open(_i);
+    tn_value x = free_input(1, 2);
+    tn_value products = tn_matmul(x, tn_swap_axes(x, 0, 1));
+    tn_optimization_barrier(TN_VALUES(products), &products);
+    tn_value so_far = scalar(TN_F32, 0);
+    tn_value next = tn_add(so_far, total(products));
+    tn_assign(so_far, next);
+    tn_program *program = NULL;
+    ck_ok(tn_compile(device, &next, 1, &program));
+
+    enum { TENSORS = 6 }; /* more than a segment keeps recordings for */
+    tn_tensor *inputs[TENSORS] = {NULL};
+    tn_tensor *output = NULL;
+    double expected = 0;
+    for (int round = 0; round < 24; round++) {
+        int which = round * 5 % TENSORS;
+        int64_t length = which == 4 ? 6 : 2;
+        if (!inputs[which] || round % 7 == 0) {
+            tn_tensor_release(inputs[which]);
+            inputs[which] = numbers(TN_SHAPE(length, 1));
+        }
+        for (int repeat = 0; repeat < 3; repeat++) {
+            float data[6] = {(float)round, (float)repeat};
+            ck_ok(tn_tensor_write(inputs[which], data, (size_t)length * sizeof *data));
+            ck_ok(tn_run(program, &inputs[which], &output));
+            expected += (round + repeat) * (round + repeat);
+        }
+        double result = 0;
+        ck_ok(tn_tensor_item(output, &result));
+        ck_assert_double_eq(result, expected);
+    }
+    for (int i = 0; i < TENSORS; i++) {
+        tn_tensor_release(inputs[i]);
+    }
+    tn_tensor_release(output);
+    tn_program_free(program);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("extents");
     fixture_add(suite, each_axis_of_a_sum_must_agree);
@@ -181,5 +222,6 @@ Suite *test_suite(void) {
     fixture_add(suite, a_loop_or_a_branch_truncates_by_a_size_from_outside);
     fixture_add(suite, a_size_that_each_step_computes_is_refused);
     fixture_add(suite, a_growing_output_may_replace_its_own_input);
+    fixture_add(suite, replay_follows_new_tensors_and_a_moved_workspace);
     return suite;
 }

@@ -171,11 +171,6 @@ static void transpose_gather(const tn_node *node, const bool *linear, const tn_v
     out_cotangents[0] = tn_reshape(sums, operand.shape, (size_t)operand.rank);
 }
 
-static double no_flops(const tn_node *node) {
-    (void)node;
-    return 0;
-}
-
 /* ---- Samples ---- */
 
 static tn_node *sample_row_gather(tn_sampler *sampler, const tn_op_def *def) {
@@ -211,7 +206,7 @@ static const tn_op_def defs[] = {
         .infer = infer_row_gather,
         .linearize = linearize_gather,
         .transpose = transpose_gather,
-        .flops = no_flops,
+        .flops = tn_no_flops,
         .sample = sample_row_gather,
     },
     {
@@ -229,7 +224,7 @@ static const tn_op_def defs[] = {
         .linearize = linearize_gather,
         .transpose = transpose_gather,
         .decompose = decompose_gather,
-        .flops = no_flops,
+        .flops = tn_no_flops,
         .sample = sample_gather,
     },
     {
@@ -243,7 +238,7 @@ static const tn_op_def defs[] = {
         .linearize = linearize_gather,
         .transpose = transpose_gather,
         .decompose = decompose_dynamic_slice,
-        .flops = no_flops,
+        .flops = tn_no_flops,
         .sample = sample_dynamic_slice,
     },
 };

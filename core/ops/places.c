@@ -185,7 +185,7 @@ bool tn_rule_starts(const tn_node *node, uint32_t first) {
     return true;
 }
 
-/* ---- Layouts ---- */
+/* ---- Where a block lies ---- */
 
 static tn_value index_component(const tn_indexing *indexing, tn_value indices, int32_t number) {
     if (indexing->vector_axis == indices->type.rank) {

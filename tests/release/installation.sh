@@ -25,3 +25,15 @@ c++ -std=c++17 -x c++ "$TENON_SOURCE_DIR/examples/mlp.c" "${flags[@]}" -o from-c
 for program in from-c from-c++; do
     "./$program" | awk '{ print; loss = $NF } END { exit !(NR && loss < 0.2) }'
 done
+
+# C++ has its own forms of the macros for lists and options.
+c++ -std=c++20 -x c++ - "${flags[@]}" -Wno-missing-field-initializers -o macros <<'END'
+#include <tenon/tenon.h>
+static bool is_five_alone(const int64_t *items, size_t count) { return count == 1 && *items == 5; }
+static bool is_set(const tn_init *init) { return init->size == sizeof *init && init->seed == 7; }
+int main() {
+    int64_t next = 5;
+    return !(is_five_alone(TN_SHAPE(next++)) && next == 6 && is_set(TN_INIT(.seed = 7)));
+}
+END
+./macros
