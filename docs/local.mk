@@ -1,3 +1,7 @@
+nobase_dist_doc_DATA = README.md docs/api.md docs/architecture.md docs/autodiff.md \
+	docs/backends.md docs/command-line.md docs/compatibility.md docs/conformance.md docs/files.md \
+	docs/losses.md docs/ops.md docs/performance.md docs/tutorial.md docs/writing-a-backend.md
+
 # `make op-reference` writes docs/ops.md from the op table; a test checks that it is current.
 check_PROGRAMS += docs/op_reference
 docs_op_reference_LDADD = libcore.la

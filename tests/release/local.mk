@@ -22,14 +22,16 @@ check-allocations: tests/release/survival tests/autodiff tests/batches
 		TEST_STRIDE=1 CK_TIMEOUT_MULTIPLIER=4 $$test || exit 1; \
 	done
 
-TESTS += tests/release/installation.sh
-EXTRA_DIST += tests/release/installation.sh scripts/check-sanitized
+TESTS += tests/release/compatibility.sh tests/release/installation.sh
+EXTRA_DIST += tests/release/compatibility.sh tests/release/installation.sh \
+	tests/release/describe_library.sh tests/release/private.abignore \
+	tests/release/first/libtenon.abi tests/release/first/tenon/backend.h scripts/check-sanitized
 
 # The test programs without the scripts, which build or preload code of their own.
 check-programs:
 	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(filter $(check_PROGRAMS),$(TESTS))'
 
-FULL_CHECKS += check-threads check-clang
+FULL_CHECKS += check-threads check-clang distcheck
 check-threads:
 	$(srcdir)/scripts/check-sanitized thread sanitized-thread
 
