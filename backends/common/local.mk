@@ -3,7 +3,7 @@ noinst_LTLIBRARIES += backends/common/libcommon.la
 backends_common_libcommon_la_SOURCES = \
 	backends/common/attention.c backends/common/attention.h \
 	backends/common/cache.c backends/common/cache.h \
-	backends/common/emit.c \
+	backends/common/emit.c backends/common/emit_access.c backends/common/emitter.h \
 	backends/common/expression.c backends/common/expression.h \
 	backends/common/generator.c backends/common/generator.h \
 	backends/common/nest.c backends/common/nest.h \
