@@ -152,6 +152,27 @@ START_TEST(a_size_that_each_step_computes_is_refused) {
 }
 END_TEST
 
+START_TEST(a_state_may_be_its_own_next_value) {
+    fixture_open(_i);
+    tn_value x = tn_input(graph, "x", TN_F64, TN_SHAPE(3));
+    tn_program *program = NULL;
+    ck_ok(tn_compile(device, TN_VALUES(tn_scale(tn_reverse(x, TN_AXES(0)), 2)), &program));
+    tn_tensor *first = test_tensor(device, TN_F64, TN_SHAPE(3), TEST_DATA(1, 2, 3));
+    tn_tensor *state = first;
+    for (int step = 0; step < 7; step++) {
+        if (step == 5) {
+            tn_tensor_retain(first);
+        }
+        ck_ok(tn_run(program, &state, &state));
+        ck_assert_ptr_eq(state, first);
+    }
+    ck_value(device, tn_variable(graph, "state", state), 0, 384, 256, 128);
+    tn_program_free(program);
+    tn_tensor_release(state);
+    tn_tensor_release(first);
+}
+END_TEST
+
 START_TEST(a_growing_output_may_replace_its_own_input) {
     fixture_open(_i);
     tn_value x = free_input(1, 1);
@@ -221,6 +242,7 @@ Suite *test_suite(void) {
     fixture_add(suite, an_input_does_not_decide_a_truncated_extent);
     fixture_add(suite, a_loop_or_a_branch_truncates_by_a_size_from_outside);
     fixture_add(suite, a_size_that_each_step_computes_is_refused);
+    fixture_add(suite, a_state_may_be_its_own_next_value);
     fixture_add(suite, a_growing_output_may_replace_its_own_input);
     fixture_add(suite, replay_follows_new_tensors_and_a_moved_workspace);
     return suite;

@@ -98,7 +98,8 @@ static bool overlaps_variable(const run *state, const tn_tensor *tensor, bool on
     return false;
 }
 
-/* Through the host: a tensor that is both read and written by one run is a rare case. */
+/* Through the host: only a variable or shared memory that one run both reads and writes needs it.
+ */
 static tn_status copy_tensor(const tn_tensor *source, tn_tensor *target) {
     if (source->device->info.flags & TN_DEVICE_NO_DATA) {
         return NULL;
@@ -213,6 +214,19 @@ static tn_status execute(run *state) {
     return NULL;
 }
 
+/* Gives `given` the contents of `result`, which is about to be released. */
+static tn_status move_contents(tn_tensor *result, tn_tensor *given) {
+    if (given->shared_address ||
+        atomic_load_explicit(&given->object.references, memory_order_relaxed) > 1) {
+        return copy_tensor(result, given);
+    }
+    tn_buffer old = given->buffer;
+    given->buffer = result->buffer;
+    given->serial = result->serial;
+    result->buffer = old;
+    return NULL;
+}
+
 static tn_status hand_over(const run *state, size_t index, tn_tensor **output) {
     tn_tensor **result = &state->bound[state->program->input_count + index];
     tn_tensor *given = *output;
@@ -221,7 +235,7 @@ static tn_status hand_over(const run *state, size_t index, tn_tensor **output) {
     }
     if (given && given->device == (*result)->device &&
         has_type(given, (tn_type){(*result)->dtype, (*result)->rank, (*result)->shape})) {
-        return copy_tensor(*result, given);
+        return move_contents(*result, given);
     }
     tn_tensor_release(given);
     *output = *result;

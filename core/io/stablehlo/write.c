@@ -315,6 +315,9 @@ static tn_status write_graph(hlo_writer *writer, const tn_value *outputs, size_t
 
 tn_status tn_stablehlo_write(tn_graph *graph, const tn_value *outputs, size_t count,
                              const tn_stablehlo_options *options, char **out_text) {
+    if (!out_text) {
+        return tn_status_new(TN_INVALID, "tn_stablehlo_write: there is no place for the text");
+    }
     tn_stablehlo_options settings = {0};
     tn_status status = TN_READ_OPTIONS(tn_stablehlo_options, &settings, options);
     hlo_writer writer = {.graph = graph, .decompose = settings.decompose};
