@@ -265,6 +265,8 @@ def load(task: Task, kind: str) -> Tensors:
 def make_runner(task: Task, peer: str) -> Runner:
     torch.compiler.reset()
     gc.collect()
+    # What earlier peers have freed must not count as this one's starting point.
+    ctypes.CDLL(None).malloc_trim(0)
     before = torch.cuda.memory_allocated() if task.on_gpu else resident_bytes("VmRSS")
     step = WORKLOADS[task.name][0](task, load(task, "inputs"), peer)
 
@@ -306,20 +308,26 @@ def product_rate(task: Task) -> float:
     side = 8192 if task.on_gpu else 2048
     dtype, device = getattr(torch, task.dtype_name), "cuda" if task.on_gpu else "cpu"
     a, b, c = (torch.randn(side, side, dtype=dtype, device=device) for _ in range(3))
-    return 2 * side**3 / best_seconds(lambda: torch.mm(a, b, out=c), task.on_gpu)
+    ways: list[Callable[[], object]] = [lambda: torch.mm(a, b, out=c)]
+    if not task.on_gpu and ctypes.util.find_library("dnnl"):
+        ways.append(gemm(task, {"a": a, "b": b}, "onednn"))
+    return 2 * side**3 / min(best_seconds(way, task.on_gpu) for way in ways)
 
 
-def copy_rate(on_gpu: bool) -> float:
+def memory_rate(on_gpu: bool) -> float:
     source = torch.ones(2**28, device="cuda") if on_gpu else torch.ones(2**26)
     target = torch.empty_like(source)
-    return float(2 * source.nbytes / best_seconds(lambda: target.copy_(source), on_gpu))
+    # A processor reads the lines that a copy writes, so work in place can be quicker.
+    copied = 2 / best_seconds(lambda: target.copy_(source), on_gpu)
+    added = 3 / best_seconds(lambda: target.add_(source), on_gpu)
+    return float(source.nbytes * max(copied, added))
 
 
 def floor_ms(task: Task) -> float:
     """The work over the best rate that this machine shows for it now."""
     if task.tenon["flops"]:
         return float(task.tenon["flops"] / product_rate(task) * 1e3)
-    return float(task.tenon["bytes"] / copy_rate(task.on_gpu) * 1e3) if task.tenon["bytes"] else 0
+    return float(task.tenon["bytes"] / memory_rate(task.on_gpu) * 1e3) if task.tenon["bytes"] else 0
 
 
 def main() -> None:
