@@ -203,6 +203,47 @@ START_TEST(deterministic_bits_do_not_depend_on_the_threads) {
 }
 END_TEST
 
+/* A matrix of small integers, whose products are exact, stored by rows or by columns. */
+static tn_value whole_numbers(scene *at, int64_t rows, int64_t width, bool by_columns) {
+    tn_value drawn = by_columns ? data(at, TN_SHAPE(width, rows)) : data(at, TN_SHAPE(rows, width));
+    tn_tensor *tensor = NULL;
+    ck_ok(tn_eval(at->device, tn_round_even(tn_scale(drawn, 8)), &tensor));
+    tn_value stored = tn_variable(at->graph, "matrix", tensor);
+    tn_tensor_release(tensor);
+    return by_columns ? tn_swap_axes(stored, 0, 1) : stored;
+}
+
+START_TEST(large_products_are_exact_in_every_layout) {
+    enum { ROWS = 601, DEPTH = 513, WIDTH = 590, CHECKED_EVERY = 37 };
+    scene at = {.graph = tn_graph_new(), .device = test_device("cpu")};
+    tn_value values[4] = {whole_numbers(&at, ROWS, DEPTH, _i & 1),
+                          whole_numbers(&at, DEPTH, WIDTH, _i & 2),
+                          whole_numbers(&at, ROWS, WIDTH, false)};
+    values[3] = tn_matmul(values[0], values[1]);
+    values[3] = _i & 4 ? tn_add(values[3], values[2]) : values[3];
+    double *numbers[4];
+    size_t count = 0;
+    for (size_t i = 0; i < 4; i++) {
+        numbers[i] = test_eval(at.device, values[i], &count);
+    }
+    size_t wrong = 0;
+    for (size_t i = 0; i < count; i += CHECKED_EVERY) {
+        double sum = _i & 4 ? numbers[2][i] : 0;
+        for (size_t k = 0; k < DEPTH; k++) {
+            sum += numbers[0][i / WIDTH * DEPTH + k] * numbers[1][k * WIDTH + i % WIDTH];
+        }
+        wrong += sum != numbers[3][i];
+    }
+    ck_assert_uint_eq(count, (size_t)ROWS * WIDTH);
+    ck_assert_uint_eq(wrong, 0);
+    for (size_t i = 0; i < 4; i++) {
+        free(numbers[i]);
+    }
+    tn_graph_free(at.graph);
+    tn_device_release(at.device);
+}
+END_TEST
+
 START_TEST(variables_updated_in_place_see_their_old_values) {
     enum { COUNT = 4096 };
     tn_device *device = test_device("cpu");
@@ -239,6 +280,7 @@ Suite *test_suite(void) {
     TCase *tests = test_case(suite, "schedules");
     tcase_add_loop_test(tests, every_instruction_set_agrees_with_the_reference, 0, count);
     tcase_add_loop_test(tests, deterministic_bits_do_not_depend_on_the_threads, 0, count);
+    tcase_add_loop_test(tests, large_products_are_exact_in_every_layout, 0, 8);
     tcase_add_test(tests, variables_updated_in_place_see_their_old_values);
     return suite;
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 enum { SOURCE, WEIGHTS, DESTINATION, SCRATCHPAD, ARGUMENT_COUNT };
+enum { LEAST_SGEMM_SIDE = 512 };
 
 struct cpu_onednn {
     dnnl_engine_t engine;
@@ -14,7 +15,8 @@ struct cpu_onednn {
 };
 
 struct cpu_onednn_product {
-    dnnl_primitive_t primitive;
+    bool accumulates;
+    dnnl_primitive_t primitive; /* NULL for dnnl_sgemm */
     dnnl_exec_arg_t arguments[ARGUMENT_COUNT];
 };
 
@@ -106,11 +108,40 @@ static int set_threads(int threads) {
 }
 
 /* It takes what BLAS takes: whole rows or whole columns that do not overlap. */
+static bool lies_by_rows(const cpu_matrix *matrix, int64_t columns) {
+    return matrix->column_stride == 1 && matrix->row_stride >= columns;
+}
+
+static bool lies_in_lines(const cpu_matrix *matrix, int64_t rows, int64_t columns) {
+    return lies_by_rows(matrix, columns) ||
+           (matrix->row_stride == 1 && matrix->column_stride >= rows);
+}
+
+/* The older routine copies both operands into panels, which pays when each is used many times. */
+static bool suits_sgemm(const cpu_product *product) {
+    return product->a.dtype == TN_F32 && product->rows >= LEAST_SGEMM_SIDE &&
+           product->columns >= LEAST_SGEMM_SIDE && product->depth >= LEAST_SGEMM_SIDE &&
+           lies_in_lines(&product->a, product->rows, product->depth) &&
+           lies_in_lines(&product->b, product->depth, product->columns) &&
+           lies_by_rows(&product->c, product->columns);
+}
+
+static dnnl_status_t run_sgemm(const cpu_product *product, bool accumulates) {
+    const cpu_matrix *a = &product->a;
+    const cpu_matrix *b = &product->b;
+    const bool a_by_rows = lies_by_rows(a, product->depth);
+    const bool b_by_rows = lies_by_rows(b, product->columns);
+    return dnnl_sgemm(a_by_rows ? 'N' : 'T', b_by_rows ? 'N' : 'T', product->rows, product->columns,
+                      product->depth, 1, (const float *)a->data,
+                      a_by_rows ? a->row_stride : a->column_stride, (const float *)b->data,
+                      b_by_rows ? b->row_stride : b->column_stride, accumulates ? 1 : 0,
+                      (float *)product->c.data, product->c.row_stride);
+}
+
 static bool describe_matrix(layout *out_layout, const cpu_matrix *matrix, int64_t rows,
                             int64_t columns) {
-    const bool by_rows = matrix->column_stride == 1 && matrix->row_stride >= columns;
-    const bool by_columns = matrix->row_stride == 1 && matrix->column_stride >= rows;
-    if ((!by_rows && !by_columns) || (matrix->dtype != TN_F32 && matrix->dtype != TN_BF16)) {
+    if (!lies_in_lines(matrix, rows, columns) ||
+        (matrix->dtype != TN_F32 && matrix->dtype != TN_BF16)) {
         return false;
     }
     return layout_new(out_layout, (dnnl_dims_t){rows, columns},
@@ -177,6 +208,10 @@ cpu_onednn_product *cpu_onednn_prepare(tn_backend_device *device, const cpu_prod
     if (!self) {
         return NULL;
     }
+    self->accumulates = accumulates;
+    if (suits_sgemm(product)) {
+        return self;
+    }
     const int earlier = set_threads(cpu_claim_threads(device->threads));
     dnnl_engine_t engine = device->onednn->engine;
     dnnl_primitive_desc_t description = describe_product(engine, product, accumulates);
@@ -193,22 +228,27 @@ cpu_onednn_product *cpu_onednn_prepare(tn_backend_device *device, const cpu_prod
     return self;
 }
 
-tn_code cpu_onednn_multiply(tn_backend_device *device, cpu_onednn_product *prepared,
-                            const cpu_product *product, char *scratch) {
+static dnnl_status_t run_primitive(dnnl_stream_t stream, cpu_onednn_product *prepared,
+                                   const cpu_product *product, char *scratch) {
     char *const addresses[] = {product->a.data, product->b.data, product->c.data, scratch};
     dnnl_status_t status = dnnl_success;
     for (int i = 0; i < ARGUMENT_COUNT && status == dnnl_success; i++) {
         status = dnnl_memory_set_data_handle(prepared->arguments[i].memory, addresses[i]);
     }
     if (status == dnnl_success) {
-        const int earlier = set_threads(cpu_claim_threads(device->threads));
-        status = dnnl_primitive_execute(prepared->primitive, device->onednn->stream, ARGUMENT_COUNT,
+        status = dnnl_primitive_execute(prepared->primitive, stream, ARGUMENT_COUNT,
                                         prepared->arguments);
-        set_threads(earlier);
     }
-    if (status == dnnl_success) {
-        status = dnnl_stream_wait(device->onednn->stream);
-    }
+    return status == dnnl_success ? dnnl_stream_wait(stream) : status;
+}
+
+tn_code cpu_onednn_multiply(tn_backend_device *device, cpu_onednn_product *prepared,
+                            const cpu_product *product, char *scratch) {
+    const int earlier = set_threads(cpu_claim_threads(device->threads));
+    const dnnl_status_t status =
+        prepared->primitive ? run_primitive(device->onednn->stream, prepared, product, scratch)
+                            : run_sgemm(product, prepared->accumulates);
+    set_threads(earlier);
     if (status != dnnl_success) {
         return cpu_host->fail(status == dnnl_out_of_memory ? TN_OUT_OF_MEMORY : TN_INTERNAL,
                               "oneDNN failed in a product: %s", dnnl_status2str(status));
