@@ -2,8 +2,9 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
-enum { FIRST_CHUNK = 4096, LARGEST_CHUNK = 1 << 20 };
+enum { FIRST_CHUNK = 4096, HUGE_PAGE = 1 << 21, LARGEST_CHUNK = 2 * HUGE_PAGE };
 
 /* Under AddressSanitizer each request gets a chunk of its own, so that an overrun shows. */
 #ifdef __SANITIZE_ADDRESS__
@@ -14,7 +15,8 @@ enum { FIRST_CHUNK = 4096, LARGEST_CHUNK = 1 << 20 };
 
 struct tn_arena_chunk {
     struct tn_arena_chunk *previous;
-    size_t size;
+    size_t size;         /* of the shared chunk that is in use */
+    size_t mapped_bytes; /* 0 for a chunk from the heap */
 };
 
 static atomic_int_fast64_t allocations_until_failure = -1;
@@ -69,22 +71,52 @@ void tn_free(void *pointer) {
     }
 }
 
+/* Faults on small pages would take longer than the rest of compiling a large graph. */
+static struct tn_arena_chunk *map_chunk(size_t bytes) {
+    bytes = (bytes + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+    struct tn_arena_chunk *chunk =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (chunk == MAP_FAILED) {
+        return NULL;
+    }
+    madvise(chunk, bytes, MADV_HUGEPAGE);
+    chunk->mapped_bytes = bytes;
+    return count_new(chunk);
+}
+
+static struct tn_arena_chunk *new_chunk(size_t bytes) {
+    if (bytes < HUGE_PAGE || !SHARES_CHUNKS) {
+        return tn_allocate(1, bytes);
+    }
+    return is_told_to_fail() ? NULL : map_chunk(bytes);
+}
+
+static void free_chunk(struct tn_arena_chunk *chunk) {
+    if (!chunk->mapped_bytes) {
+        tn_free(chunk);
+        return;
+    }
+    atomic_fetch_sub_explicit(&live_allocations, 1, memory_order_relaxed);
+    munmap(chunk, chunk->mapped_bytes);
+}
+
 static void *allocate_from_new_chunk(tn_arena *arena, size_t bytes) {
     size_t size = arena->chunks ? arena->chunks->size * 2 : FIRST_CHUNK;
     size = size < LARGEST_CHUNK ? size : LARGEST_CHUNK;
     /* A large request gets a chunk of its own, and the current one stays in use. */
     bool is_large = bytes > size / 4 || !SHARES_CHUNKS;
-    struct tn_arena_chunk *chunk = tn_allocate(1, sizeof(*chunk) + (is_large ? bytes : size));
+    struct tn_arena_chunk *chunk = new_chunk(is_large ? sizeof(*chunk) + bytes : size);
     if (!chunk) {
         arena->failed = true;
         return NULL;
     }
-    *chunk = (struct tn_arena_chunk){.previous = arena->chunks, .size = size};
+    chunk->previous = arena->chunks;
+    chunk->size = size;
     arena->chunks = chunk;
     char *memory = (char *)(chunk + 1);
     if (!is_large) {
         arena->next = memory + bytes;
-        arena->end = memory + size;
+        arena->end = (char *)chunk + size;
     }
     return memory;
 }
@@ -116,7 +148,7 @@ char *tn_arena_text(tn_arena *arena, const char *text) {
 void tn_arena_free(tn_arena *arena) {
     while (arena->chunks) {
         struct tn_arena_chunk *previous = arena->chunks->previous;
-        tn_free(arena->chunks);
+        free_chunk(arena->chunks);
         arena->chunks = previous;
     }
     *arena = (tn_arena){0};

@@ -287,7 +287,17 @@ static void expand(const tn_graph *graph, int64_t a, int64_t b, int64_t scale_of
     add_extent(graph, out_sum, b, scale_of_b);
 }
 
+static bool is_small_number(int64_t extent) {
+    return extent >= -LIMIT / 2 && extent <= LIMIT / 2;
+}
+
 static int64_t combine(tn_graph *graph, int64_t a, int64_t b, int64_t scale_of_b) {
+    int64_t scaled = 0;
+    if (is_small_number(a) && is_small_number(b) &&
+        !__builtin_mul_overflow(b, scale_of_b, &scaled) && is_small_number(scaled) &&
+        !tn_graph_failed(graph)) {
+        return a + scaled;
+    }
     if (!can_compute(graph, a, b)) {
         return 0;
     }
