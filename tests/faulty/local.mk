@@ -14,8 +14,9 @@ FULL_CHECKS += check-planted-faults check-conformance
 check-planted-faults: all tests/faulty/tenon-faulty.la
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/planted_faults.sh all
 check-conformance: all
-	./tenon conform --level full
+	./tenon conform --level full --backend cpu
 	./tenon conform --level full --backend meta
-# Not part of check-full, which has no time for it.
+
+FULL_CHECKS += check-seeds
 check-seeds: all
-	for seed in $$(seq 20); do ./tenon conform --seed $$seed || exit 1; done
+	for seed in $$(seq 20); do ./tenon conform --backend cpu --seed $$seed || exit 1; done

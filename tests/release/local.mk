@@ -11,8 +11,9 @@ tests_release_resume_LDADD = $(TEST_LIBS)
 tests_release_transcript_LDADD = libtenon.la
 
 if WITH_VULKAN
-FULL_CHECKS += check-resume-vulkan
-check-resume-vulkan: all tests/release/resume
+FULL_CHECKS += check-vulkan
+check-vulkan: all tests/release/resume
+	$(AM_TESTS_ENVIRONMENT) TENON_VULKAN_VALIDATE=1 ./tenon conform --backend vulkan --timeout 300
 	$(AM_TESTS_ENVIRONMENT) TEST_BACKEND=vulkan tests/release/resume
 endif
 
