@@ -19,11 +19,11 @@ struct tn_arena_chunk {
     size_t mapped_bytes; /* 0 for a chunk from the heap */
 };
 
-static atomic_int_fast64_t allocations_until_failure = -1;
+atomic_int_fast64_t tn_allocations_until_failure = -1;
 static atomic_int_fast64_t live_allocations;
 
 int64_t tn_fail_allocation_after(int64_t count) {
-    return atomic_exchange(&allocations_until_failure, count);
+    return atomic_exchange(&tn_allocations_until_failure, count);
 }
 
 int64_t tn_live_allocations(void) {
@@ -31,8 +31,8 @@ int64_t tn_live_allocations(void) {
 }
 
 static bool is_told_to_fail(void) {
-    return atomic_load_explicit(&allocations_until_failure, memory_order_relaxed) >= 0 &&
-           atomic_fetch_sub(&allocations_until_failure, 1) == 0;
+    return atomic_load_explicit(&tn_allocations_until_failure, memory_order_relaxed) >= 0 &&
+           atomic_fetch_sub(&tn_allocations_until_failure, 1) == 0;
 }
 
 static bool may_allocate(size_t count, size_t size, size_t *out_bytes) {
@@ -121,7 +121,7 @@ static void *allocate_from_new_chunk(tn_arena *arena, size_t bytes) {
     return memory;
 }
 
-void *tn_arena_allocate(tn_arena *arena, size_t count, size_t size) {
+void *tn_arena_allocate_slowly(tn_arena *arena, size_t count, size_t size) {
     size_t bytes = 0;
     if (!may_allocate(count, size, &bytes)) {
         arena->failed = true;
@@ -134,11 +134,6 @@ void *tn_arena_allocate(tn_arena *arena, size_t count, size_t size) {
     void *memory = arena->next;
     arena->next += bytes;
     return memory;
-}
-
-void *tn_arena_copy(tn_arena *arena, const void *source, size_t count, size_t size) {
-    void *copy = tn_arena_allocate(arena, count, size);
-    return copy && count && size ? memcpy(copy, source, count * size) : copy;
 }
 
 char *tn_arena_text(tn_arena *arena, const char *text) {

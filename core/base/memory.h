@@ -2,6 +2,7 @@
 #ifndef TENON_CORE_BASE_MEMORY_H
 #define TENON_CORE_BASE_MEMORY_H
 
+#include <stdatomic.h>
 #include <tenon/base.h>
 
 #define TN_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -27,9 +28,26 @@ typedef struct tn_arena {
     bool failed; /* some allocation has returned NULL */
 } tn_arena;
 
+/* For tn_arena_allocate alone, which runs about ten times for each node of a graph. */
+extern atomic_int_fast64_t tn_allocations_until_failure;
+void *tn_arena_allocate_slowly(tn_arena *arena, size_t count, size_t size);
+
 /* Zeroed and aligned to 8 bytes. NULL on failure, never for a count of 0. */
-void *tn_arena_allocate(tn_arena *arena, size_t count, size_t size);
-void *tn_arena_copy(tn_arena *arena, const void *source, size_t count, size_t size);
+static inline void *tn_arena_allocate(tn_arena *arena, size_t count, size_t size) {
+    size_t bytes = (count * size + 7) & ~(size_t)7;
+    if ((count | size) > INT32_MAX || bytes >= (uintptr_t)arena->end - (uintptr_t)arena->next ||
+        atomic_load_explicit(&tn_allocations_until_failure, memory_order_relaxed) >= 0) {
+        return tn_arena_allocate_slowly(arena, count, size);
+    }
+    arena->next += bytes;
+    return arena->next - bytes;
+}
+
+static inline void *tn_arena_copy(tn_arena *arena, const void *source, size_t count, size_t size) {
+    void *copy = tn_arena_allocate(arena, count, size);
+    return copy && count && size ? memcpy(copy, source, count * size) : copy;
+}
+
 char *tn_arena_text(tn_arena *arena, const char *text);
 void tn_arena_free(tn_arena *arena);
 

@@ -28,7 +28,7 @@ static bool take_operands(tn_graph *graph, tn_node *node, const tn_node_spec *sp
     }
     for (size_t i = 0; i < spec->operand_count; i++) {
         tn_value operand = spec->operands ? spec->operands[i] : NULL;
-        if (!operand || tn_value_graph(operand) != graph || operand == graph->poison) {
+        if (!operand || tn_node_graph(operand->node) != graph || operand == graph->poison) {
             tn_graph_refuse(graph, spec->def->name, spec->operands,
                             spec->operands ? spec->operand_count : 0, "operand %zu %s", i,
                             operand ? "belongs to another graph" : "is NULL");

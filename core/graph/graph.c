@@ -105,17 +105,6 @@ bool tn_rule_fail(const tn_node *node, const char *format, ...) {
     return false;
 }
 
-void *tn_graph_allocate(tn_graph *graph, size_t count, size_t size) {
-    if (tn_graph_failed(graph)) {
-        return NULL;
-    }
-    void *memory = tn_arena_allocate(&graph->arena, count, size);
-    if (!memory) {
-        graph->error = tn_out_of_memory();
-    }
-    return memory;
-}
-
 tn_graph *tn_values_graph(const tn_value *values, size_t count) {
     for (size_t i = 0; values && i < count; i++) {
         if (values[i]) {

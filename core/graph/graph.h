@@ -11,6 +11,7 @@
 #include "core/base/dtype.h"
 #include "core/base/hash.h"
 #include "core/base/object.h"
+#include "core/base/status.h"
 #include "core/base/text.h"
 
 #include <tenon/graph.h>
@@ -131,7 +132,14 @@ tn_value tn_graph_fail_with(tn_graph *graph, tn_status status);
 tn_value tn_graph_refuse(tn_graph *graph, const char *name, const tn_value *operands, size_t count,
                          const char *format, ...) TN_PRINTF(5, 6);
 /* Zeroed memory that lives as long as the graph. NULL if the graph has failed, or now does. */
-void *tn_graph_allocate(tn_graph *graph, size_t count, size_t size);
+static inline void *tn_graph_allocate(tn_graph *graph, size_t count, size_t size) {
+    void *memory = tn_graph_failed(graph) ? NULL : tn_arena_allocate(&graph->arena, count, size);
+    if (!memory && !tn_graph_failed(graph)) {
+        graph->error = tn_out_of_memory();
+    }
+    return memory;
+}
+
 #define TN_GRAPH_NEW(graph, type, count) ((type *)tn_graph_allocate((graph), (count), sizeof(type)))
 
 /* Keeps a reference until the graph is freed. */
