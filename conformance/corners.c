@@ -269,6 +269,26 @@ static void token_losses(conform_trial *trial) {
     conform_output_cotangents(trial, &logits, 1);
 }
 
+/* Every label counts, so a token that predicts the next document's first one shows. */
+static void packed_loss(conform_trial *trial) {
+    tn_value hidden = conform_within(trial, 2, TN_SHAPE(7, 3));
+    tn_value weight = conform_within(trial, 1, TN_SHAPE(5, 3));
+    tn_value labels =
+        conform_fixed(trial, (tn_type){TN_I32, 1, (int64_t[]){7}}, (double[]){4, 0, 3, 1, 2, 4, 1});
+    const tn_loss_options options = {
+        .size = sizeof(options),
+        .chunk = trial->origin->parameter ? 2 : 0,
+        .boundaries =
+            conform_fixed(trial, (tn_type){TN_I32, 1, (int64_t[]){5}}, (double[]){0, 2, 2, 3, 7})};
+    tn_loss loss = tn_lm_loss(hidden, weight, labels, &options);
+    trial->accuracy = as_composite;
+    conform_output(trial, loss.sum);
+    conform_output(trial, loss.count);
+    if (trial->origin->parameter) {
+        conform_output_cotangents(trial, TN_VALUES(hidden, weight));
+    }
+}
+
 #define F32 TN_DTYPE_BIT(TN_F32)
 #define I32 TN_DTYPE_BIT(TN_I32)
 #define HALVES (TN_DTYPE_BIT(TN_F16) | TN_DTYPE_BIT(TN_BF16))
@@ -301,6 +321,7 @@ static const struct {
     {"high_rank", high_rank, F32, 0},
     {"packed_documents", packed_documents, TN_FLOATS, 0},
     {"usual_attention", usual_attention, F32 | HALVES, 4},
+    {"packed_loss", packed_loss, TN_FLOATS, 2},
     {"token_losses", token_losses, TN_FLOATS, 0},
 };
 
