@@ -86,14 +86,18 @@ static tn_value thin_f16_product(scene *at) {
     return product(at, TN_F16, 1, 263, 301);
 }
 
-static tn_value attention(scene *at, int64_t key_heads, const tn_attention_options *options) {
+static tn_value attention(scene *at, tn_dtype dtype, int64_t key_heads,
+                          const tn_attention_options *options) {
     tn_value inputs[3];
     inputs[0] = tn_scale(data(at, TN_SHAPE(1, 200, 4, 12)), 4);
     inputs[1] = data(at, TN_SHAPE(1, 300, key_heads, 12));
     inputs[2] = data(at, TN_SHAPE(1, 300, key_heads, 20));
+    for (size_t i = 0; i < 3; i++) {
+        inputs[i] = tn_convert(inputs[i], dtype);
+    }
     tn_value all[4];
     all[0] = tn_attention(inputs[0], inputs[1], inputs[2], options);
-    tn_value cotangent = data(at, TN_SHAPE(1, 200, 4, 20));
+    tn_value cotangent = tn_convert(data(at, TN_SHAPE(1, 200, 4, 20)), dtype);
     tn_vjp(all, 1, inputs, 3, &cotangent, all + 1);
     return flattened(all, 4);
 }
@@ -105,7 +109,11 @@ static tn_value causal_attention(scene *at) {
         .offset = tn_scalar_int(at->graph, TN_I32, 90),
         .key_lengths = tn_scalar_int(at->graph, TN_I32, 280),
     };
-    return attention(at, 4, &options);
+    return attention(at, TN_F32, 4, &options);
+}
+
+static tn_value f16_attention(scene *at) {
+    return attention(at, TN_F16, 2, NULL);
 }
 
 static tn_value packed_attention(scene *at) {
@@ -116,7 +124,7 @@ static tn_value packed_attention(scene *at) {
             tn_constant(at->graph, TN_I32, TN_SHAPE(4), (int32_t[]){0, 7, 110, 200}),
         .key_boundaries = tn_constant(at->graph, TN_I32, TN_SHAPE(4), (int32_t[]){0, 0, 20, 300}),
     };
-    return attention(at, 1, &options);
+    return attention(at, TN_F32, 1, &options);
 }
 
 static tn_value repeated_rows(scene *at) {
@@ -146,6 +154,7 @@ static const struct {
     PROGRAM(thin_f16_product, 0x1p-9),
     PROGRAM(causal_attention, 0x1p-17),
     PROGRAM(packed_attention, 0x1p-17),
+    PROGRAM(f16_attention, 0x1p-9),
     PROGRAM(repeated_rows, 0x1p-18),
 };
 

@@ -36,6 +36,7 @@ typedef struct cpu_attention {
     const tn_view *logsumexp;
     const tn_view *cotangent;
     const tn_view *gradients[3];
+    float *means; /* [B, Hq, Tq] of scratch for the backward pass, if the output has 16 bits */
 } cpu_attention;
 
 /* Some queries of one head, and the keys that each sees unless the mask hides them. */

@@ -19,9 +19,18 @@ typedef struct backward_job {
     bool whole_heads;
 } backward_job;
 
-/* The mean of a query's weight gradients is its output times its cotangent. */
+static float *means_of(const cpu_attention *self, const cpu_queries *queries) {
+    return self->means + (queries->batch * self->heads + queries->head) * self->queries +
+           queries->start;
+}
+
+/* The mean of a query's weight gradients is its output times its cotangent. Where one key has most
+ * of the weight, that mean nearly cancels its gradient, and a 16-bit output is too coarse. */
 static float mean_gradient(const cpu_attention *self, cpu_attention_space *space,
                            const cpu_queries *queries, int64_t row) {
+    if (self->means) {
+        return means_of(self, queries)[row];
+    }
     const tn_view *const views[] = {self->output, self->cotangent};
     for (int i = 0; i < 2; i++) {
         const cpu_matrix line =
@@ -42,6 +51,51 @@ static void accumulate(const cpu_attention *self, cpu_attention_space *space, cp
     }
 }
 
+/* Leaves the weights of some keys in `scores`, and their gradients in `score_gradients`. */
+static void weigh_block(const cpu_attention *self, cpu_attention_space *space,
+                        const cpu_queries *queries, int64_t first, int64_t keys) {
+    const int64_t key_head = cpu_attention_key_head(self, queries->head);
+    const cpu_matrix values = cpu_attention_head(self->v, queries->batch, first, key_head);
+    const cpu_matrix upstream =
+        cpu_attention_head(self->cotangent, queries->batch, queries->start, queries->head);
+    const cpu_matrix gradients = cpu_matrix_of_floats(space->score_gradients[0], CPU_SCORE_STRIDE);
+    float peaks[CPU_QUERY_BLOCK];
+    cpu_attention_score(self, space, queries, first, first + keys, peaks);
+    cpu_attention_multiply(self, space,
+                           &(cpu_product){queries->count, keys, self->value_depth, upstream,
+                                          cpu_matrix_transposed(values), .c = gradients});
+    for (int64_t row = 0; row < queries->count; row++) {
+        const float logsumexp = *cpu_attention_logsumexp(self, queries, row);
+        self->loops->weigh_scores(space->scores[row], cpu_divide_up(keys, CPU_LANES),
+                                  logsumexp == -INFINITY ? 0 : logsumexp);
+    }
+}
+
+static void select_item(const cpu_attention *self, int64_t item, cpu_queries *out_queries) {
+    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+    cpu_attention_select(self, item / blocks / self->heads, item / blocks % self->heads,
+                         item % blocks, out_queries);
+}
+
+static void mean_task(const void *context, char *workspace, int64_t begin, int64_t end) {
+    const cpu_attention *self = context;
+    cpu_attention_space *space = (cpu_attention_space *)workspace;
+    for (int64_t item = begin; item < end; item++) {
+        cpu_queries queries;
+        select_item(self, item, &queries);
+        float *means = means_of(self, &queries);
+        memset(means, 0, (size_t)queries.count * sizeof(float));
+        for (int64_t first = queries.first_key; first < queries.end_key; first += CPU_KEY_BLOCK) {
+            const int64_t keys = cpu_min(CPU_KEY_BLOCK, queries.end_key - first);
+            weigh_block(self, space, &queries, first, keys);
+            for (int64_t row = 0; row < queries.count; row++) {
+                const cpu_matrix column = {(char *)space->score_gradients[row], TN_F32, 1, 0};
+                self->loops->add_dots[TN_F32](&means[row], space->scores[row], &column, keys, 1);
+            }
+        }
+    }
+}
+
 static void differentiate_block(const cpu_attention *self, cpu_attention_space *space,
                                 const cpu_queries *queries, int64_t block_start,
                                 const targets *sums) {
@@ -57,18 +111,10 @@ static void differentiate_block(const cpu_attention *self, cpu_attention_space *
     const cpu_matrix gradients = cpu_matrix_of_floats(space->score_gradients[0], CPU_SCORE_STRIDE);
     const cpu_matrix upstream =
         cpu_attention_head(self->cotangent, batch, queries->start, queries->head);
-    float peaks[CPU_QUERY_BLOCK];
-    cpu_attention_score(self, space, queries, first, first + keys, peaks);
-    const cpu_matrix values = cpu_attention_head(self->v, batch, first, key_head);
-    cpu_attention_multiply(self, space,
-                           &(cpu_product){rows, keys, self->value_depth, upstream,
-                                          cpu_matrix_transposed(values), .c = gradients});
-    const int64_t blocks = cpu_divide_up(keys, CPU_LANES);
+    weigh_block(self, space, queries, first, keys);
     for (int64_t row = 0; row < rows; row++) {
-        const float logsumexp = *cpu_attention_logsumexp(self, queries, row);
-        self->loops->weigh_scores(space->scores[row], blocks,
-                                  logsumexp == -INFINITY ? 0 : logsumexp);
-        self->loops->differentiate_scores(space->score_gradients[row], space->scores[row], blocks,
+        self->loops->differentiate_scores(space->score_gradients[row], space->scores[row],
+                                          cpu_divide_up(keys, CPU_LANES),
                                           mean_gradient(self, space, queries, row), self->scale);
     }
     accumulate(self, space,
@@ -137,11 +183,9 @@ static void key_task(const void *context, char *workspace, int64_t begin, int64_
 static void query_task(const void *context, char *workspace, int64_t begin, int64_t end) {
     const cpu_attention *self = context;
     cpu_attention_space *space = (cpu_attention_space *)workspace;
-    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
     for (int64_t item = begin; item < end; item++) {
         cpu_queries queries;
-        cpu_attention_select(self, item / blocks / self->heads, item / blocks % self->heads,
-                             item % blocks, &queries);
+        select_item(self, item, &queries);
         const targets sums = {.by_q = zeros(space->sums, queries.count, self->depth, true)};
         for (int64_t start = 0; start < queries.end_key; start += CPU_KEY_BLOCK) {
             differentiate_block(self, space, &queries, start, &sums);
@@ -162,6 +206,11 @@ void cpu_attention_backward(const tn_backend_device *device, const cpu_attention
         .whole_heads =
             by_q && by_q->dtype == TN_F32 && by_q->strides[3] == 1 && key_heads >= threads,
     };
+    const int64_t query_items =
+        self->batches * self->heads * cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+    if (self->means) {
+        cpu_parallel(device, threads, query_items, mean_task, self);
+    }
     if (job.whole_heads) {
         cpu_parallel(device, threads, key_heads, key_task, &job);
         return;
@@ -171,7 +220,6 @@ void cpu_attention_backward(const tn_backend_device *device, const cpu_attention
                      key_task, &job);
     }
     if (by_q) {
-        const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
-        cpu_parallel(device, threads, self->batches * self->heads * blocks, query_task, self);
+        cpu_parallel(device, threads, query_items, query_task, self);
     }
 }
