@@ -6,6 +6,8 @@
 #include "core/ops/rules.h"
 #include "core/ops/table.h"
 
+#include <stdio.h>
+
 /* A block that is being written. */
 typedef struct scope {
     const tn_block *block;
@@ -147,7 +149,8 @@ static void write_body(hlo_writer *writer, const scope *outer, const tn_block *b
 }
 
 static void write_combiner(hlo_writer *writer, tn_combiner combiner, tn_dtype dtype) {
-    hlo_type_name type = tn_hlo_type_name((tn_type){.dtype = dtype});
+    hlo_type_name type;
+    snprintf(type.text, sizeof type.text, "tensor<%s>", tn_hlo_dtype_name(dtype));
     uint32_t first = writer->name_count;
     uint32_t result = first + (combiner == TN_COMBINE_REPLACE ? 1 : 2);
     writer->name_count = result + 1;
