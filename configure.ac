@@ -1,5 +1,16 @@
 AC_PREREQ([2.69])
 AC_INIT([Tenon], [0.1.0], [], [tenon])
+
+# Autoconf removes core dumps by name. Here `core` is a folder, and failing on it would keep
+# configure from cleaning up.
+rm() {
+  for tenon_word; do
+    shift
+    test "x$tenon_word" = xcore || set -- "$[]@" "$tenon_word"
+  done
+  command rm "$[]@"
+}
+
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_SRCDIR([include/tenon/backend.h])

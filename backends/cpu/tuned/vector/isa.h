@@ -5,6 +5,11 @@
 #include "backends/cpu/tuned/loops.h"
 #include "backends/cpu/tuned/scalar.h"
 
+/* Every loop asks to be vectorised, and some, such as integer division, cannot be. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 #if defined(CPU_BUILD_AVX512)
 #include <immintrin.h>
 #define ISA_NAME "avx512"
