@@ -69,6 +69,32 @@ static tn_value reduced_angle(tn_value x) {
     return tn_scale(tn_sub(x, tn_round_even(x)), M_PI);
 }
 
+#define MOST_ZETA_TERMS 28
+
+/* 1 / r - pi cot(pi r) for |r| up to 1/2, by its series, whose coefficients are 2 zeta(2k). */
+static tn_value cotangent_remainder(tn_value r) {
+    size_t count = is_double(r) ? MOST_ZETA_TERMS : 13;
+    long double zeta[MOST_ZETA_TERMS] = {M_PIl * M_PIl / 6};
+    double series[MOST_ZETA_TERMS];
+    for (size_t k = 0; k < count; k++) {
+        for (size_t j = 0; j < k; j++) {
+            zeta[k] += zeta[j] * zeta[k - 1 - j] / ((long double)k + 1.5L);
+        }
+        series[k] = (double)(2 * zeta[k]);
+    }
+    return tn_mul(r, tn_polynomial(tn_square(r), series, count));
+}
+
+/* log(far) - pi cot(pi x). Both are large where they cancel, so the logarithm's whole part meets
+ * the cotangent's pole in a difference that is exact. */
+static tn_value reflected_logarithm(tn_value x, tn_value far) {
+    tn_value r = tn_sub(x, tn_round_even(x));
+    tn_value whole = tn_round_even(tn_log(far));
+    tn_value fraction = tn_log(tn_mul(far, tn_exp(tn_neg(whole))));
+    tn_value large = tn_div(tn_add_scalar(tn_mul(whole, r), -1), r);
+    return tn_add(large, tn_add(fraction, cotangent_remainder(r)));
+}
+
 static tn_value expand_digamma(tn_value x) {
     tn_value reflects = tn_compare_scalar(x, TN_LT, 0);
     tn_value z = tn_where(reflects, tn_sub_from(1, x), x);
@@ -84,8 +110,7 @@ static tn_value expand_digamma(tn_value x) {
     for (int step = recurrence_steps(x) - 1; step >= 0; step--) {
         deficit = tn_add(deficit, tn_reciprocal(tn_add_scalar(z, step)));
     }
-    tn_value value = tn_sub(tn_log(far), deficit);
-    value = tn_where(reflects, tn_sub(value, tn_div_into(M_PI, tn_tan(reduced_angle(x)))), value);
+    tn_value value = tn_sub(tn_where(reflects, reflected_logarithm(x, far), tn_log(far)), deficit);
     tn_value is_pole = tn_and(tn_compare_scalar(x, TN_LE, 0), tn_compare(x, TN_EQ, tn_floor(x)));
     return tn_where(is_pole, tn_number_like(x, NAN), value);
 }
