@@ -19,4 +19,5 @@ check-conformance: all
 
 FULL_CHECKS += check-seeds
 check-seeds: all
-	for seed in $$(seq 20); do ./tenon conform --backend cpu --seed $$seed || exit 1; done
+	status=0; for seed in $$(seq 20); do \
+		./tenon conform --backend cpu --seed $$seed || status=1; done; exit $$status
