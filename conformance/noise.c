@@ -23,15 +23,17 @@ static char *element_of(const tn_view *view, int64_t position) {
     return (char *)view->buffer + view->offset + offset * (int64_t)tn_dtype_size(view->dtype);
 }
 
-/* A dense f64 view of the absolute values, if it holds floats. */
-static const tn_view *magnitudes_of(tn_arena *arena, const tn_view *view, bool is_written) {
+/* A dense f64 view of the absolute values to the power 0, 1 or 2, if it holds floats. */
+static const tn_view *magnitudes_of(tn_arena *arena, const tn_view *view, int power,
+                                    bool is_written) {
     if (!tn_dtype_is_float(view->dtype)) {
         return view;
     }
     int64_t count = tn_view_count(view);
     double *elements = CONFORM_NEW(arena, double, count);
     for (int64_t i = 0; is_written && i < count; i++) {
-        elements[i] = fabs(tn_element_real(view->dtype, element_of(view, i), 0));
+        double size = fabs(tn_element_real(view->dtype, element_of(view, i), 0));
+        elements[i] = power == 0 ? size != 0 : power == 1 ? size : size * size;
     }
     int64_t *strides = CONFORM_NEW(arena, int64_t, view->rank);
     for (int32_t axis = view->rank - 1; axis >= 0; axis--) {
@@ -46,18 +48,46 @@ static const tn_view *magnitudes_of(tn_arena *arena, const tn_view *view, bool i
     return dense;
 }
 
-/* The same sums over absolute values, or NULL. */
-static const double *sum_magnitudes(tn_arena *arena, tn_backend_device *device,
-                                    const tn_call *call) {
+/* The same sums over a power of the absolute values, or NULL. */
+static const double *sum_magnitudes(tn_arena *arena, tn_backend_device *device, const tn_call *call,
+                                    int power) {
     const tn_view **operands = CONFORM_NEW(arena, const tn_view *, call->operand_count);
     for (int32_t i = 0; i < call->operand_count; i++) {
-        operands[i] = magnitudes_of(arena, call->operands[i], true);
+        operands[i] = magnitudes_of(arena, call->operands[i], power, true);
     }
-    const tn_view *result = magnitudes_of(arena, call->results[0], false);
+    const tn_view *result = magnitudes_of(arena, call->results[0], 1, false);
     tn_call other = *call;
     other.operands = operands;
     other.results = &result;
     return exact_launch(device, &other, NULL) == TN_OK ? result->buffer : NULL;
+}
+
+static bool repeats_first_element(const tn_view *view) {
+    int64_t count = tn_view_count(view);
+    for (int64_t i = 1; i < count; i++) {
+        if (memcmp(element_of(view, 0), element_of(view, i), tn_dtype_size(view->dtype)) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* For each sum whose terms all have one size, their number, and 0 for the others. Only such terms
+ * make the square of their sum that number times the sum of their squares. May be NULL. */
+static const double *count_equal_terms(tn_arena *arena, tn_backend_device *device,
+                                       const tn_call *call, const double *magnitudes) {
+    if (!magnitudes || !repeats_first_element(call->operands[0])) {
+        return NULL;
+    }
+    const double *counts = sum_magnitudes(arena, device, call, 0);
+    const double *squares = sum_magnitudes(arena, device, call, 2);
+    int64_t results = tn_view_count(call->results[0]);
+    double *equal = CONFORM_NEW(arena, double, results);
+    for (int64_t i = 0; counts && squares && i < results; i++) {
+        double square = magnitudes[i] * magnitudes[i];
+        equal[i] = fabs(counts[i] * squares[i] - square) < 0x1p-40 * square ? counts[i] : 0;
+    }
+    return equal;
 }
 
 /* About how many terms each element of the result has. */
@@ -90,6 +120,8 @@ typedef struct leeway {
     double relative;          /* to the result */
     double per_magnitude;     /* relative to the sum over absolute values */
     const double *magnitudes; /* those sums, or NULL */
+    double per_equal_term;    /* relative to the result */
+    const double *equal_terms;
 } leeway;
 
 static bool rounds(const tn_call *call) {
@@ -103,7 +135,8 @@ static bool rounds(const tn_call *call) {
 }
 
 /* Adding k terms in turn is off by about the accumulator's roundoff times sqrt(k) times the result
- * if they have one sign, and times the sum of their magnitudes if they cancel. */
+ * if they have one sign, and times the sum of their magnitudes if they cancel. Equal terms all
+ * round the same way, so their errors add up to k / 4 roundoffs rather than average out. */
 static leeway find_leeway(tn_arena *arena, tn_backend_device *device, const tn_call *call) {
     const tn_op_def *def = tn_op_find(call->op);
     tn_accuracy accuracy = def ? def->accuracy : (tn_accuracy){0};
@@ -122,7 +155,9 @@ static leeway find_leeway(tn_arena *arena, tn_backend_device *device, const tn_c
     leeway sum = {.ulps = 1, .relative = roundoff * sqrt(term_count(call))};
     if (!tn_call_body(call, "body") && !tn_call_body(call, "select")) {
         sum.per_magnitude = roundoff + (tn_call_int(call, "tf32") ? 0x1p-10 : 0);
-        sum.magnitudes = sum_magnitudes(arena, device, call);
+        sum.magnitudes = sum_magnitudes(arena, device, call, 1);
+        sum.per_equal_term = roundoff / 4;
+        sum.equal_terms = count_equal_terms(arena, device, call, sum.magnitudes);
     }
     return sum;
 }
@@ -135,7 +170,8 @@ static void disturb(const tn_view *view, const leeway *room, uint64_t seed) {
     for (int64_t i = 0; i < count; i++) {
         char *element = element_of(view, i);
         double value = tn_element_real(view->dtype, element, 0);
-        double reach = absolute + room->relative * fabs(value);
+        double equal = room->equal_terms ? room->equal_terms[i] : 0;
+        double reach = absolute + fmax(room->relative, room->per_equal_term * equal) * fabs(value);
         reach += value == 0 ? 0 : room->ulps * conform_ulp(view->dtype, value);
         reach += room->magnitudes ? room->per_magnitude * room->magnitudes[i] : 0;
         uint64_t bits;
