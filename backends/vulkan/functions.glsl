@@ -384,7 +384,8 @@ real power_real(real base, real exponent) {
         result = (size > real(1)) == (exponent > real(0)) ? infinity_real() : real(0);
     }
     result = size == real(1) ? real(1) : result;
-    result = is_odd ? with_sign_real(result, base) : result;
+    /* Mesa 22 loses the sign of a bf16 base if it is copied. */
+    result = from_bits_real(bits_real(result) | (is_odd && has_sign_real(base) ? SIGN_real : word(0)));
     bool is_complex = base < real(0) && is_finite_real(base) && !is_whole;
     bool fails = is_complex || is_undefined_real(base) || is_undefined_real(exponent);
     return base == real(1) || exponent == real(0) ? real(1) : fails ? not_a_number_real() : result;
