@@ -69,9 +69,22 @@ static bool is_generated(const tn_call *call) {
     return call->op == TN_OP_FUSION || call->op == TN_OP_COPY;
 }
 
+/* The reduction of an angle is long, and is written out for each element of a vector. */
+static int32_t count_angles(const tn_call *call) {
+    const tn_body *body = call->op == TN_OP_FUSION ? tn_call_body(call, "body") : NULL;
+    int32_t count = 0;
+    for (int32_t i = 0; body && i < body->node_count; i++) {
+        tn_op op = body->nodes[i]->op;
+        count += op == TN_OP_SINE || op == TN_OP_COSINE || op == TN_OP_TAN;
+    }
+    return count;
+}
+
 bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
     if (is_generated(call)) {
-        return tn_generator_supports(&language->dialect, call);
+        /* A software driver takes many minutes to compile a kernel with several. */
+        return (!language->traits.is_software || count_angles(call) <= 1) &&
+               tn_generator_supports(&language->dialect, call);
     }
     tn_dtype dtype = call->results[0]->dtype;
     if (tn_dtype_size(dtype) == 0 || !(language->dialect.dtypes & TN_DTYPE_BIT(dtype))) {
