@@ -75,7 +75,7 @@ static int32_t count_angles(const tn_call *call) {
     int32_t count = 0;
     for (int32_t i = 0; body && i < body->node_count; i++) {
         tn_op op = body->nodes[i]->op;
-        count += op == TN_OP_SINE || op == TN_OP_COSINE || op == TN_OP_TAN;
+        count += op == TN_OP_SIN || op == TN_OP_COS || op == TN_OP_TAN;
     }
     return count;
 }
