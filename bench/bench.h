@@ -36,7 +36,7 @@ typedef struct bench_step {
     double bytes;
 } bench_step;
 
-typedef struct bench_session {
+typedef struct bench_rig {
     bench_settings settings;
     tn_device *device;
     tn_store *tensors; /* inputs and parameters */
@@ -44,11 +44,11 @@ typedef struct bench_session {
     tn_optimizer *optimizer;
     tn_graph *graph;
     bench_step step;
-} bench_session;
+} bench_rig;
 
 typedef struct bench_workload {
     const char *name;
-    tn_status (*record)(bench_session *session);
+    tn_status (*record)(bench_rig *rig);
     bool trains;        /* its one output is a loss that each step lowers */
     bool only_compiles; /* a step is recording and compiling, on the meta backend */
     bool only_on_gpus;  /* unless it is asked for by name */

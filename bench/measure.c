@@ -10,7 +10,7 @@ enum { FEWEST_SAMPLES = 5, MOST_SAMPLES = 101, SAMPLING_MS = 1000, LONG_STEP_MS 
 
 typedef struct measurement {
     const bench_workload *workload;
-    bench_session session;
+    bench_rig rig;
     tn_program *program;
     tn_tensor *outputs[BENCH_MOST_VALUES];
     bench_result *result;
@@ -23,20 +23,20 @@ static double now_ms(void) {
 }
 
 static tn_status record(measurement *self) {
-    bench_session *session = &self->session;
-    tn_graph_free(session->graph);
-    session->graph = tn_graph_new();
-    session->step = (bench_step){.dtype = TN_F32};
-    TN_TRY(self->workload->record(session));
-    return tn_graph_status(session->graph);
+    bench_rig *rig = &self->rig;
+    tn_graph_free(rig->graph);
+    rig->graph = tn_graph_new();
+    rig->step = (bench_step){.dtype = TN_F32};
+    TN_TRY(self->workload->record(rig));
+    return tn_graph_status(rig->graph);
 }
 
 static tn_status compile(measurement *self) {
-    const bench_step *step = &self->session.step;
+    const bench_step *step = &self->rig.step;
     tn_program_free(self->program);
     self->program = NULL;
     TN_TRY(record(self));
-    TN_TRY(tn_compile(self->session.device, step->outputs, step->output_count, &self->program));
+    TN_TRY(tn_compile(self->rig.device, step->outputs, step->output_count, &self->program));
     self->result->report.size = sizeof(tn_report);
     return tn_program_report(self->program, &self->result->report);
 }
@@ -46,14 +46,14 @@ static tn_status take_steps(measurement *self, int64_t count) {
         return compile(self);
     }
     for (int64_t i = 0; i < count; i++) {
-        TN_TRY(tn_run(self->program, self->session.step.inputs, self->outputs));
+        TN_TRY(tn_run(self->program, self->rig.step.inputs, self->outputs));
     }
-    return tn_device_wait(self->session.device);
+    return tn_device_wait(self->rig.device);
 }
 
 static tn_status save(const measurement *self, const tn_store *store, const char *kind) {
     char *path = NULL;
-    if (asprintf(&path, "%s/%s.%s.safetensors", self->session.settings.save_folder,
+    if (asprintf(&path, "%s/%s.%s.safetensors", self->rig.settings.save_folder,
                  self->workload->name, kind) < 0) {
         return tn_status_new(TN_OUT_OF_MEMORY, "out of memory");
     }
@@ -63,9 +63,9 @@ static tn_status save(const measurement *self, const tn_store *store, const char
 }
 
 static tn_status save_results(const measurement *self) {
-    const bench_step *step = &self->session.step;
+    const bench_step *step = &self->rig.step;
     tn_store *store = NULL;
-    tn_status status = tn_store_new(self->session.device, &store);
+    tn_status status = tn_store_new(self->rig.device, &store);
     for (size_t i = 0; i < step->output_count && !status; i++) {
         status = tn_store_put(store, step->output_names[i], self->outputs[i]);
     }
@@ -82,7 +82,7 @@ static tn_status check_finite(const measurement *self, tn_tensor *output) {
         tn_reshape(tn_variable(graph, "output", output), TN_SHAPE(tn_tensor_count(output)));
     tn_tensor *answer = NULL;
     tn_status status =
-        tn_eval(self->session.device, tn_all(tn_is_finite(flat), TN_AXES(0), false), &answer);
+        tn_eval(self->rig.device, tn_all(tn_is_finite(flat), TN_AXES(0), false), &answer);
     tn_graph_free(graph);
     double finite = 0;
     if (!status) {
@@ -95,12 +95,12 @@ static tn_status check_finite(const measurement *self, tn_tensor *output) {
 
 /* The data and parameters exist before the clock starts, as they do for the peers. */
 static tn_status take_first_step(measurement *self) {
-    const bench_session *session = &self->session;
-    const bool saves = session->settings.save_folder && !self->workload->only_compiles;
+    const bench_rig *rig = &self->rig;
+    const bool saves = rig->settings.save_folder && !self->workload->only_compiles;
     TN_TRY(record(self));
-    TN_TRY(tn_device_wait(session->device));
+    TN_TRY(tn_device_wait(rig->device));
     if (saves) {
-        TN_TRY(save(self, session->tensors, "inputs"));
+        TN_TRY(save(self, rig->tensors, "inputs"));
     }
     const double start = now_ms();
     TN_TRY(compile(self));
@@ -131,7 +131,7 @@ static int compare_times(const void *a, const void *b) {
 static tn_status sample(measurement *self, double step_ms) {
     bench_result *result = self->result;
     const int64_t batch = step_ms < LONG_STEP_MS ? self->workload->batch : 1;
-    result->samples = self->session.settings.samples;
+    result->samples = self->rig.settings.samples;
     if (result->samples == 0) {
         const double fitting = SAMPLING_MS / (step_ms * (double)batch);
         result->samples = (int64_t)fmax(FEWEST_SAMPLES, fmin(fitting, MOST_SAMPLES));
@@ -153,21 +153,21 @@ static tn_status sample(measurement *self, double step_ms) {
 }
 
 static tn_status measure(measurement *self) {
-    bench_session *session = &self->session;
+    bench_rig *rig = &self->rig;
     bench_result *result = self->result;
-    TN_TRY(tn_device_open(self->workload->only_compiles ? "meta" : NULL, NULL, &session->device));
-    snprintf(result->device, sizeof result->device, "%s", tn_device_name(session->device));
-    TN_TRY(tn_store_new(session->device, &session->tensors));
-    TN_TRY(tn_store_new(session->device, &session->state));
+    TN_TRY(tn_device_open(self->workload->only_compiles ? "meta" : NULL, NULL, &rig->device));
+    snprintf(result->device, sizeof result->device, "%s", tn_device_name(rig->device));
+    TN_TRY(tn_store_new(rig->device, &rig->tensors));
+    TN_TRY(tn_store_new(rig->device, &rig->state));
     double step_ms = 0;
     TN_TRY(take_first_step(self));
     TN_TRY(warm_up(self, &step_ms));
     TN_TRY(sample(self, step_ms));
     tn_device_stats stats = {.size = sizeof stats};
-    tn_device_get_stats(session->device, &stats);
+    tn_device_get_stats(rig->device, &stats);
     result->peak_bytes =
         self->workload->only_compiles ? result->report.peak_bytes : stats.peak_bytes;
-    result->step = session->step;
+    result->step = rig->step;
     for (size_t i = 0; i < BENCH_MOST_VALUES && self->outputs[i]; i++) {
         TN_TRY(check_finite(self, self->outputs[i]));
     }
@@ -177,16 +177,16 @@ static tn_status measure(measurement *self) {
 tn_status bench_measure(const bench_workload *workload, const bench_settings *settings,
                         bench_result *out_result) {
     *out_result = (bench_result){.finite = true};
-    measurement self = {.workload = workload, .session.settings = *settings, .result = out_result};
+    measurement self = {.workload = workload, .rig.settings = *settings, .result = out_result};
     tn_status status = measure(&self);
     for (size_t i = 0; i < BENCH_MOST_VALUES; i++) {
         tn_tensor_release(self.outputs[i]);
     }
     tn_program_free(self.program);
-    tn_graph_free(self.session.graph);
-    tn_optimizer_free(self.session.optimizer);
-    tn_store_free(self.session.state);
-    tn_store_free(self.session.tensors);
-    tn_device_release(self.session.device);
+    tn_graph_free(self.rig.graph);
+    tn_optimizer_free(self.rig.optimizer);
+    tn_store_free(self.rig.state);
+    tn_store_free(self.rig.tensors);
+    tn_device_release(self.rig.device);
     return status;
 }

@@ -7,52 +7,52 @@
 #define LABEL_SMOOTHING 0.1
 #define NORM_EPSILON 1e-5
 
-static void state_fact(bench_session *session, const char *name, double value) {
-    session->step.facts[session->step.fact_count++] = (bench_fact){name, value};
+static void state_fact(bench_rig *rig, const char *name, double value) {
+    rig->step.facts[rig->step.fact_count++] = (bench_fact){name, value};
 }
 
-static void add_output(bench_session *session, const char *name, tn_value value) {
-    session->step.output_names[session->step.output_count] = name;
-    session->step.outputs[session->step.output_count++] = value;
+static void add_output(bench_rig *rig, const char *name, tn_value value) {
+    rig->step.output_names[rig->step.output_count] = name;
+    rig->step.outputs[rig->step.output_count++] = value;
 }
 
-static tn_dtype choose_precision(bench_session *session) {
-    session->step.dtype = session->settings.size == BENCH_GPU ? session->settings.half : TN_F32;
-    return session->step.dtype;
+static tn_dtype choose_precision(bench_rig *rig) {
+    rig->step.dtype = rig->settings.size == BENCH_GPU ? rig->settings.half : TN_F32;
+    return rig->step.dtype;
 }
 
 typedef enum distribution { NORMAL, UNIFORM, COIN } distribution;
 
 /* Random numbers times `spread`; an integer type truncates them. */
-static tn_status make_data(bench_session *session, const char *name, tn_dtype dtype,
-                           const int64_t *shape, size_t rank, distribution kind, double spread) {
+static tn_status make_data(bench_rig *rig, const char *name, tn_dtype dtype, const int64_t *shape,
+                           size_t rank, distribution kind, double spread) {
     tn_graph *graph = tn_graph_new();
-    tn_value key = tn_random_key(graph, tn_store_count(session->tensors));
+    tn_value key = tn_random_key(graph, tn_store_count(rig->tensors));
     tn_value data = kind == NORMAL ? tn_random_normal(key, TN_F32, shape, rank)
                                    : tn_random_uniform(key, TN_F32, shape, rank);
     data = tn_scale(kind == COIN ? tn_round_even(data) : data, spread);
     tn_tensor *tensor = NULL;
-    tn_status status = tn_eval(session->device, tn_convert(data, dtype), &tensor);
+    tn_status status = tn_eval(rig->device, tn_convert(data, dtype), &tensor);
     tn_graph_free(graph);
     if (!status) {
-        status = tn_store_put(session->tensors, name, tensor);
+        status = tn_store_put(rig->tensors, name, tensor);
     }
     tn_tensor_release(tensor);
     return status;
 }
 
-static tn_value input(bench_session *session, const char *name, tn_dtype dtype,
-                      const int64_t *shape, size_t rank, distribution kind, double spread) {
-    tn_status status = tn_store_find(session->tensors, name)
+static tn_value input(bench_rig *rig, const char *name, tn_dtype dtype, const int64_t *shape,
+                      size_t rank, distribution kind, double spread) {
+    tn_status status = tn_store_find(rig->tensors, name)
                            ? NULL
-                           : make_data(session, name, dtype, shape, rank, kind, spread);
+                           : make_data(rig, name, dtype, shape, rank, kind, spread);
     if (status) {
-        tn_value failed = tn_graph_fail(session->graph, "%s: %s", name, tn_status_message(status));
+        tn_value failed = tn_graph_fail(rig->graph, "%s: %s", name, tn_status_message(status));
         tn_status_free(status);
         return failed;
     }
-    session->step.inputs[session->step.input_count++] = tn_store_find(session->tensors, name);
-    return tn_input(session->graph, name, dtype, shape, rank);
+    rig->step.inputs[rig->step.input_count++] = tn_store_find(rig->tensors, name);
+    return tn_input(rig->graph, name, dtype, shape, rank);
 }
 
 /* Inputs share the parameters' store, so that one file holds all that a peer needs. */
@@ -63,20 +63,19 @@ static void freeze_inputs(const char *name, const tn_tensor *parameter, tn_param
     rule->frozen = strchr(name, '.') == NULL;
 }
 
-static tn_status train(bench_session *session, tn_loss loss, double learning_rate) {
+static tn_status train(bench_rig *rig, tn_loss loss, double learning_rate) {
     const tn_optimizer_options options = {
         .size = sizeof options,
         .weight_decay = WEIGHT_DECAY,
         .choose_rule = freeze_inputs,
     };
-    if (!session->optimizer) {
-        TN_TRY(tn_adamw_new(session->tensors, session->state, &options, &session->optimizer));
+    if (!rig->optimizer) {
+        TN_TRY(tn_adamw_new(rig->tensors, rig->state, &options, &rig->optimizer));
     }
-    tn_optimizer_minimize(session->optimizer, loss,
-                          tn_scalar(session->graph, TN_F32, learning_rate));
-    add_output(session, "loss", tn_loss_mean(loss));
-    state_fact(session, "learning_rate", learning_rate);
-    state_fact(session, "weight_decay", WEIGHT_DECAY);
+    tn_optimizer_minimize(rig->optimizer, loss, tn_scalar(rig->graph, TN_F32, learning_rate));
+    add_output(rig, "loss", tn_loss_mean(loss));
+    state_fact(rig, "learning_rate", learning_rate);
+    state_fact(rig, "weight_decay", WEIGHT_DECAY);
     return NULL;
 }
 
@@ -84,11 +83,11 @@ typedef struct gpt_size {
     int64_t layers, width, heads, vocabulary, batch, tokens;
 } gpt_size;
 
-static gpt2_model describe_gpt(bench_session *session, const gpt_size *size, tn_dtype precision) {
-    state_fact(session, "layers", (double)size->layers);
-    state_fact(session, "heads", (double)size->heads);
+static gpt2_model describe_gpt(bench_rig *rig, const gpt_size *size, tn_dtype precision) {
+    state_fact(rig, "layers", (double)size->layers);
+    state_fact(rig, "heads", (double)size->heads);
     return (gpt2_model){
-        .parameters = session->tensors,
+        .parameters = rig->tensors,
         .layers = size->layers,
         .width = size->width,
         .heads = size->heads,
@@ -98,52 +97,51 @@ static gpt2_model describe_gpt(bench_session *session, const gpt_size *size, tn_
     };
 }
 
-static tn_status record_gpt2(bench_session *session) {
+static tn_status record_gpt2(bench_rig *rig) {
     static const gpt_size sizes[BENCH_SIZE_COUNT] = {
         {2, 32, 2, 96, 2, 16},
         {12, 768, 12, 50304, 4, 64},
         {12, 768, 12, 50304, 16, 1024},
     };
-    const gpt_size *size = &sizes[session->settings.size];
-    const int64_t batch = size->batch * session->settings.scale;
-    const gpt2_model model = describe_gpt(session, size, choose_precision(session));
+    const gpt_size *size = &sizes[rig->settings.size];
+    const int64_t batch = size->batch * rig->settings.scale;
+    const gpt2_model model = describe_gpt(rig, size, choose_precision(rig));
     const double classes = (double)size->vocabulary;
-    tn_value ids = input(session, "ids", TN_I32, TN_SHAPE(batch, size->tokens), UNIFORM, classes);
-    tn_value labels =
-        input(session, "labels", TN_I32, TN_SHAPE(batch, size->tokens), UNIFORM, classes);
+    tn_value ids = input(rig, "ids", TN_I32, TN_SHAPE(batch, size->tokens), UNIFORM, classes);
+    tn_value labels = input(rig, "labels", TN_I32, TN_SHAPE(batch, size->tokens), UNIFORM, classes);
     /* Per token and forward: the projections, causal attention and the head. */
     const int64_t multiplies =
         size->width * (size->layers * (12 * size->width + size->tokens) + size->vocabulary);
-    session->step.flops = 6.0 * (double)multiplies * (double)(batch * size->tokens);
-    return train(session, gpt2_loss(&model, ids, labels), 1e-4);
+    rig->step.flops = 6.0 * (double)multiplies * (double)(batch * size->tokens);
+    return train(rig, gpt2_loss(&model, ids, labels), 1e-4);
 }
 
-static tn_status record_meta(bench_session *session) {
+static tn_status record_meta(bench_rig *rig) {
     static const gpt_size size = {96, 12288, 96, 50304, 8, 2048};
-    const int64_t batch = size.batch * session->settings.scale;
-    const gpt2_model model = describe_gpt(session, &size, TN_F32);
-    state_fact(session, "width", (double)size.width);
-    state_fact(session, "vocabulary", (double)size.vocabulary);
-    state_fact(session, "batch", (double)batch);
-    state_fact(session, "tokens", (double)size.tokens);
-    tn_value ids = tn_input(session->graph, "ids", TN_I32, TN_SHAPE(batch, size.tokens));
+    const int64_t batch = size.batch * rig->settings.scale;
+    const gpt2_model model = describe_gpt(rig, &size, TN_F32);
+    state_fact(rig, "width", (double)size.width);
+    state_fact(rig, "vocabulary", (double)size.vocabulary);
+    state_fact(rig, "batch", (double)batch);
+    state_fact(rig, "tokens", (double)size.tokens);
+    tn_value ids = tn_input(rig->graph, "ids", TN_I32, TN_SHAPE(batch, size.tokens));
     tn_value loss = tn_loss_mean(gpt2_loss(&model, ids, ids));
-    add_output(session, "loss", loss);
+    add_output(rig, "loss", loss);
 
     /* Each gradient goes to a variable of its own, as it does in PyTorch. */
-    const size_t count = tn_store_count(session->tensors);
+    const size_t count = tn_store_count(rig->tensors);
     tn_value *parameters = calloc(2 * count + 1, sizeof(tn_value));
     if (!parameters) {
         return tn_status_new(TN_OUT_OF_MEMORY, "out of memory");
     }
     tn_value *gradients = parameters + count;
     for (size_t i = 0; i < count; i++) {
-        const char *name = tn_store_name(session->tensors, i);
-        parameters[i] = tn_store_variable(session->graph, session->tensors, name);
+        const char *name = tn_store_name(rig->tensors, i);
+        parameters[i] = tn_store_variable(rig->graph, rig->tensors, name);
     }
     tn_grads(loss, parameters, count, gradients);
     for (size_t i = 0; i < count; i++) {
-        tn_assign(tn_parameter(session->graph, session->state, tn_store_name(session->tensors, i),
+        tn_assign(tn_parameter(rig->graph, rig->state, tn_store_name(rig->tensors, i),
                                tn_value_shape(gradients[i]), tn_value_rank(gradients[i]), NULL),
                   gradients[i]);
     }
@@ -151,18 +149,18 @@ static tn_status record_meta(bench_session *session) {
     return NULL;
 }
 
-static tn_status record_lm_loss(bench_session *session) {
+static tn_status record_lm_loss(bench_rig *rig) {
     static const struct {
         int64_t tokens, width, classes;
     } sizes[BENCH_SIZE_COUNT] = {{32, 24, 100}, {512, 768, 50304}, {8192, 4096, 128256}};
-    const int64_t tokens = sizes[session->settings.size].tokens * session->settings.scale;
-    const int64_t width = sizes[session->settings.size].width;
-    const int64_t classes = sizes[session->settings.size].classes;
-    const tn_dtype dtype = choose_precision(session);
+    const int64_t tokens = sizes[rig->settings.size].tokens * rig->settings.scale;
+    const int64_t width = sizes[rig->settings.size].width;
+    const int64_t classes = sizes[rig->settings.size].classes;
+    const tn_dtype dtype = choose_precision(rig);
     tn_value operands[2];
-    operands[0] = input(session, "hidden", dtype, TN_SHAPE(tokens, width), NORMAL, 1);
-    operands[1] = input(session, "weight", dtype, TN_SHAPE(classes, width), NORMAL, 0.02);
-    tn_value labels = input(session, "labels", TN_I32, TN_SHAPE(tokens), UNIFORM, (double)classes);
+    operands[0] = input(rig, "hidden", dtype, TN_SHAPE(tokens, width), NORMAL, 1);
+    operands[1] = input(rig, "weight", dtype, TN_SHAPE(classes, width), NORMAL, 0.02);
+    tn_value labels = input(rig, "labels", TN_I32, TN_SHAPE(tokens), UNIFORM, (double)classes);
     const tn_loss_options options = {
         .size = sizeof options,
         .label_smoothing = LABEL_SMOOTHING,
@@ -171,87 +169,86 @@ static tn_status record_lm_loss(bench_session *session) {
     tn_value loss = tn_loss_mean(tn_lm_loss(operands[0], operands[1], labels, &options));
     tn_value gradients[2];
     tn_grads(loss, operands, 2, gradients);
-    add_output(session, "loss", loss);
-    add_output(session, "hidden_gradient", gradients[0]);
-    add_output(session, "weight_gradient", gradients[1]);
-    state_fact(session, "label_smoothing", LABEL_SMOOTHING);
-    session->step.flops = 6.0 * (double)tokens * (double)(width * classes);
+    add_output(rig, "loss", loss);
+    add_output(rig, "hidden_gradient", gradients[0]);
+    add_output(rig, "weight_gradient", gradients[1]);
+    state_fact(rig, "label_smoothing", LABEL_SMOOTHING);
+    rig->step.flops = 6.0 * (double)tokens * (double)(width * classes);
     return NULL;
 }
 
-static tn_status record_flow(bench_session *session) {
+static tn_status record_flow(bench_rig *rig) {
     static const struct {
         int64_t batch, channels, side;
     } sizes[BENCH_SIZE_COUNT] = {{4, 3, 8}, {64, 16, 128}, {256, 16, 128}};
-    const int64_t batch = sizes[session->settings.size].batch * session->settings.scale;
-    const int64_t channels = sizes[session->settings.size].channels;
-    const int64_t side = sizes[session->settings.size].side;
+    const int64_t batch = sizes[rig->settings.size].batch * rig->settings.scale;
+    const int64_t channels = sizes[rig->settings.size].channels;
+    const int64_t side = sizes[rig->settings.size].side;
     const int64_t shape[] = {batch, channels, side, side};
-    tn_value clean = input(session, "clean", TN_F32, shape, 4, NORMAL, 1);
-    tn_value noise = input(session, "noise", TN_F32, shape, 4, NORMAL, 1);
-    tn_value prediction = input(session, "prediction", TN_F32, shape, 4, NORMAL, 1);
-    tn_value time = input(session, "time", TN_F32, TN_SHAPE(batch), UNIFORM, 1);
-    tn_value mask = input(session, "mask", TN_F32, TN_SHAPE(batch, 1, side, side), COIN, 1);
+    tn_value clean = input(rig, "clean", TN_F32, shape, 4, NORMAL, 1);
+    tn_value noise = input(rig, "noise", TN_F32, shape, 4, NORMAL, 1);
+    tn_value prediction = input(rig, "prediction", TN_F32, shape, 4, NORMAL, 1);
+    tn_value time = input(rig, "time", TN_F32, TN_SHAPE(batch), UNIFORM, 1);
+    tn_value mask = input(rig, "mask", TN_F32, TN_SHAPE(batch, 1, side, side), COIN, 1);
     const tn_flow_point point = tn_linear_match(clean, noise, time);
     tn_value loss = tn_masked_mse(prediction, point.velocity, mask);
-    add_output(session, "state", point.state);
-    add_output(session, "loss", loss);
-    add_output(session, "gradient", tn_grad(loss, prediction));
-    session->step.bytes =
-        (double)sizeof(float) * (double)(batch * side * side * (5 * channels + 1));
+    add_output(rig, "state", point.state);
+    add_output(rig, "loss", loss);
+    add_output(rig, "gradient", tn_grad(loss, prediction));
+    rig->step.bytes = (double)sizeof(float) * (double)(batch * side * side * (5 * channels + 1));
     return NULL;
 }
 
-static tn_status record_rows(bench_session *session) {
+static tn_status record_rows(bench_rig *rig) {
     static const struct {
         int64_t rows, width;
     } sizes[BENCH_SIZE_COUNT] = {{16, 40}, {4096, 4096}, {32768, 4096}};
-    const int64_t rows = sizes[session->settings.size].rows * session->settings.scale;
-    const int64_t width = sizes[session->settings.size].width;
-    const tn_dtype dtype = choose_precision(session);
-    tn_value x = input(session, "x", dtype, TN_SHAPE(rows, width), NORMAL, 1);
-    tn_value residual = input(session, "residual", dtype, TN_SHAPE(rows, width), NORMAL, 1);
-    tn_value gain = input(session, "gain", dtype, TN_SHAPE(width), NORMAL, 1);
+    const int64_t rows = sizes[rig->settings.size].rows * rig->settings.scale;
+    const int64_t width = sizes[rig->settings.size].width;
+    const tn_dtype dtype = choose_precision(rig);
+    tn_value x = input(rig, "x", dtype, TN_SHAPE(rows, width), NORMAL, 1);
+    tn_value residual = input(rig, "residual", dtype, TN_SHAPE(rows, width), NORMAL, 1);
+    tn_value gain = input(rig, "gain", dtype, TN_SHAPE(width), NORMAL, 1);
     tn_value normal = tn_layer_norm(tn_add(x, residual), gain, NULL, NORM_EPSILON);
-    add_output(session, "result", tn_softmax(normal, -1));
-    session->step.bytes = 3.0 * (double)tn_dtype_size(dtype) * (double)(rows * width);
+    add_output(rig, "result", tn_softmax(normal, -1));
+    rig->step.bytes = 3.0 * (double)tn_dtype_size(dtype) * (double)(rows * width);
     return NULL;
 }
 
-static tn_status record_mlp(bench_session *session) {
-    const int64_t batch = 32 * session->settings.scale;
-    tn_value x = input(session, "x", TN_F32, TN_SHAPE(batch, 64), NORMAL, 1);
-    tn_value labels = input(session, "labels", TN_I32, TN_SHAPE(batch), UNIFORM, 10);
-    x = tn_relu(tn_dense(session->tensors, "first", x, 128));
-    x = tn_relu(tn_dense(session->tensors, "second", x, 128));
-    x = tn_dense(session->tensors, "third", x, 10);
-    return train(session, tn_cross_entropy(x, labels, NULL), 1e-3);
+static tn_status record_mlp(bench_rig *rig) {
+    const int64_t batch = 32 * rig->settings.scale;
+    tn_value x = input(rig, "x", TN_F32, TN_SHAPE(batch, 64), NORMAL, 1);
+    tn_value labels = input(rig, "labels", TN_I32, TN_SHAPE(batch), UNIFORM, 10);
+    x = tn_relu(tn_dense(rig->tensors, "first", x, 128));
+    x = tn_relu(tn_dense(rig->tensors, "second", x, 128));
+    x = tn_dense(rig->tensors, "third", x, 10);
+    return train(rig, tn_cross_entropy(x, labels, NULL), 1e-3);
 }
 
-static tn_status record_product(bench_session *session, tn_dtype dtype) {
+static tn_status record_product(bench_rig *rig, tn_dtype dtype) {
     static const int64_t sides[BENCH_SIZE_COUNT] = {48, 2048, 8192};
-    const int64_t side = sides[session->settings.size];
-    const int64_t rows = side * session->settings.scale;
-    tn_value a = input(session, "a", dtype, TN_SHAPE(rows, side), NORMAL, 1);
-    tn_value b = input(session, "b", dtype, TN_SHAPE(side, side), NORMAL, 1);
-    add_output(session, "product", tn_matmul(a, b));
-    session->step.dtype = dtype;
-    session->step.flops = 2.0 * (double)rows * (double)(side * side);
+    const int64_t side = sides[rig->settings.size];
+    const int64_t rows = side * rig->settings.scale;
+    tn_value a = input(rig, "a", dtype, TN_SHAPE(rows, side), NORMAL, 1);
+    tn_value b = input(rig, "b", dtype, TN_SHAPE(side, side), NORMAL, 1);
+    add_output(rig, "product", tn_matmul(a, b));
+    rig->step.dtype = dtype;
+    rig->step.flops = 2.0 * (double)rows * (double)(side * side);
     return NULL;
 }
 
-static tn_status record_gemm(bench_session *session) {
-    return record_product(session, TN_F32);
+static tn_status record_gemm(bench_rig *rig) {
+    return record_product(rig, TN_F32);
 }
 
-static tn_status record_gemm_16(bench_session *session) {
-    return record_product(session, session->settings.half);
+static tn_status record_gemm_16(bench_rig *rig) {
+    return record_product(rig, rig->settings.half);
 }
 
-static tn_status record_dispatch(bench_session *session) {
-    tn_value a = input(session, "a", TN_F32, TN_SHAPE(8), NORMAL, 1);
-    tn_value b = input(session, "b", TN_F32, TN_SHAPE(8), NORMAL, 1);
-    add_output(session, "sum", tn_add(a, b));
+static tn_status record_dispatch(bench_rig *rig) {
+    tn_value a = input(rig, "a", TN_F32, TN_SHAPE(8), NORMAL, 1);
+    tn_value b = input(rig, "b", TN_F32, TN_SHAPE(8), NORMAL, 1);
+    add_output(rig, "sum", tn_add(a, b));
     return NULL;
 }
 

@@ -15,7 +15,7 @@ enum { DEFAULT_TRAINING_STEPS = 4000, OUTLINE_POINTS = 1000 };
 #define PEAK_LEARNING_RATE 5e-3
 
 /* What the example holds, so that one function can release it whatever fails. */
-typedef struct session {
+typedef struct trainer {
     tn_device *device;
     tn_store *weights;
     tn_optimizer *adamw;
@@ -24,9 +24,9 @@ typedef struct session {
     tn_tensor *outputs[2];
     tn_tensor *points; /* [SAMPLES, 2] */
     tn_tensor *time;
-} session;
+} trainer;
 
-static void end_phase(session *self) {
+static void end_phase(trainer *self) {
     for (size_t i = 0; i < 2; i++) {
         tn_tensor_release(self->outputs[i]);
         self->outputs[i] = NULL;
@@ -37,7 +37,7 @@ static void end_phase(session *self) {
     self->graph = NULL;
 }
 
-static void begin_phase(session *self) {
+static void begin_phase(trainer *self) {
     end_phase(self);
     self->graph = tn_graph_new();
 }
@@ -70,7 +70,7 @@ static tn_value predict(tn_store *weights, tn_value points, tn_value times) {
 }
 
 /* Each run draws a new batch and takes a step, at a rate that falls linearly to 0. */
-static tn_value record_training(session *self, long steps) {
+static tn_value record_training(trainer *self, long steps) {
     tn_graph *graph = self->graph;
     tn_value step = tn_optimizer_step_count(self->adamw, graph);
     tn_value key = tn_random_fold(tn_random_key(graph, 1), step);
@@ -86,7 +86,7 @@ static tn_value record_training(session *self, long steps) {
     return loss;
 }
 
-static tn_status train(session *self, long steps) {
+static tn_status train(trainer *self, long steps) {
     begin_phase(self);
     tn_value loss = record_training(self, steps);
     TN_TRY(tn_compile(self->device, &loss, 1, &self->program));
@@ -102,7 +102,7 @@ static tn_status train(session *self, long steps) {
 }
 
 /* Leaves noise in `points`, and 1 in `time`. */
-static tn_status draw_noise(session *self) {
+static tn_status draw_noise(trainer *self) {
     begin_phase(self);
     tn_value noise = tn_random_normal(tn_random_key(self->graph, 2), TN_F32, TN_SHAPE(SAMPLES, 2));
     TN_TRY(tn_eval(self->device, noise, &self->points));
@@ -110,7 +110,7 @@ static tn_status draw_noise(session *self) {
 }
 
 /* Each run moves the points and the time one step, in place. */
-static tn_status sample(session *self) {
+static tn_status sample(trainer *self) {
     begin_phase(self);
     tn_value points = tn_variable(self->graph, "points", self->points);
     tn_value time = tn_variable(self->graph, "time", self->time);
@@ -125,7 +125,7 @@ static tn_status sample(session *self) {
 }
 
 /* The mean distance from a point to the outline. */
-static tn_status measure(session *self, double *out_distance) {
+static tn_status measure(trainer *self, double *out_distance) {
     begin_phase(self);
     tn_value turns = tn_iota(self->graph, TN_F32, TN_SHAPE(OUTLINE_POINTS, 1), 0);
     tn_value outline = heart(tn_scale(turns, 1.0 / OUTLINE_POINTS));
@@ -136,7 +136,7 @@ static tn_status measure(session *self, double *out_distance) {
     return tn_tensor_item(self->outputs[0], out_distance);
 }
 
-static tn_status write_picture(const session *self, const char *path) {
+static tn_status write_picture(const trainer *self, const char *path) {
     static float points[SAMPLES][2];
     TN_TRY(tn_tensor_read(self->points, points, sizeof(points)));
     FILE *file = fopen(path, "w");
@@ -158,7 +158,7 @@ static tn_status write_picture(const session *self, const char *path) {
     return NULL;
 }
 
-static tn_status run(session *self, const char *path, long steps) {
+static tn_status run(trainer *self, const char *path, long steps) {
     TN_TRY(tn_device_open(NULL, NULL, &self->device));
     TN_TRY(tn_store_new(self->device, &self->weights));
     TN_TRY(tn_adamw_new(self->weights, self->weights, NULL, &self->adamw));
@@ -183,7 +183,7 @@ int main(int argc, char **argv) {
         fputs("usage: flow [PICTURE.svg [TRAINING_STEPS]]\n", stderr);
         return 2;
     }
-    session self = {0};
+    trainer self = {0};
     tn_status status = run(&self, argc > 1 ? argv[1] : "flow.svg", steps);
     int failed = status != NULL;
     if (failed) {

@@ -27,7 +27,7 @@ enum {
 
 #define PEAK_LEARNING_RATE 4e-3
 
-typedef struct session {
+typedef struct trainer {
     tn_device *device;
     tn_communicator *ranks; /* NULL without MPI */
     model net;
@@ -35,14 +35,14 @@ typedef struct session {
     tn_program *train;
     tn_program *predict;
     int steps;
-} session;
+} trainer;
 
-static bool speaks(const session *run) {
+static bool speaks(const trainer *run) {
     return tn_communicator_rank(run->ranks) == 0;
 }
 
 /* The capacities give every batch one shape, so one program serves them all. */
-static tn_status collate(const session *run, const number *items, size_t count,
+static tn_status collate(const trainer *run, const number *items, size_t count,
                          tn_batch **out_batch) {
     static const tn_collate_options options = {
         .size = sizeof options,
@@ -61,7 +61,7 @@ static tn_status collate(const session *run, const number *items, size_t count,
     return tn_collate(run->device, TN_PACKED_SEQ2SEQ, examples, count, &options, out_batch);
 }
 
-static tn_status run_batch(const session *run, tn_program *program, const number *items,
+static tn_status run_batch(const trainer *run, tn_program *program, const number *items,
                            size_t count, tn_tensor **output) {
     tn_batch *batch;
     TN_TRY(collate(run, items, count, &batch));
@@ -75,14 +75,14 @@ static tn_status run_batch(const session *run, tn_program *program, const number
 /* ---- Programs ---- */
 
 /* Rises for the first steps, and falls to 0 at the last. */
-static tn_value learning_rate(const session *run, tn_graph *graph) {
+static tn_value learning_rate(const trainer *run, tn_graph *graph) {
     tn_value step = tn_convert(tn_optimizer_step_count(run->adamw, graph), TN_F32);
     tn_value rising = tn_scale(tn_add_scalar(step, 1), 1.0 / WARM_UP_STEPS);
     tn_value falling = tn_add_scalar(tn_scale(step, -1.0 / run->steps), 1);
     return tn_scale(tn_minimum(rising, falling), PEAK_LEARNING_RATE);
 }
 
-static tn_status compile(session *run, const tn_batch *sample, bool trains) {
+static tn_status compile(trainer *run, const tn_batch *sample, bool trains) {
     tn_graph *graph = tn_graph_new();
     tn_batch_values batch = {.size = sizeof batch};
     tn_batch_inputs(graph, sample, &batch);
@@ -106,7 +106,7 @@ static void choose_rule(const char *name, const tn_tensor *parameter, tn_paramet
     rule->sharded = strcmp(name, WORD_TABLE) == 0;
 }
 
-static tn_status build(session *run) {
+static tn_status build(trainer *run) {
     tn_optimizer_options options = {
         .size = sizeof options,
         .beta2 = 0.98,
@@ -142,7 +142,7 @@ static size_t draw_batch(uint64_t *state, number *out_items) {
     return DOCUMENTS;
 }
 
-static tn_status report(const session *run, int step, const tn_tensor *loss) {
+static tn_status report(const trainer *run, int step, const tn_tensor *loss) {
     double value;
     TN_TRY(tn_tensor_item(loss, &value));
     if (speaks(run)) {
@@ -152,7 +152,7 @@ static tn_status report(const session *run, int step, const tn_tensor *loss) {
     return NULL;
 }
 
-static tn_status train(const session *run) {
+static tn_status train(const trainer *run) {
     int interval = (run->steps + REPORTS - 1) / REPORTS;
     uint64_t state = 1;
     tn_tensor *loss = NULL;
@@ -172,7 +172,7 @@ static tn_status train(const session *run) {
 /* ---- Testing ---- */
 
 /* Replaces the names by the model's, a word at a time. */
-static tn_status spell(const session *run, number *items) {
+static tn_status spell(const trainer *run, number *items) {
     tn_tensor *output = NULL;
     tn_status status = NULL;
     for (size_t length = 1; length <= MAX_WORDS && !status; length++) {
@@ -198,7 +198,7 @@ static void show(const number *item) {
     printf("\n");
 }
 
-static tn_status test(const session *run) {
+static tn_status test(const trainer *run) {
     uint64_t state = 2;
     int right = 0;
     for (int round = 0; round < TEST_BATCHES; round++) {
@@ -226,7 +226,7 @@ static tn_status test(const session *run) {
 
 /* ---- The program ---- */
 
-static tn_status run_session(session *run) {
+static tn_status run_trainer(trainer *run) {
 #ifdef WITH_MPI
     TN_TRY(tn_mpi_world(&run->ranks));
 #endif
@@ -245,7 +245,7 @@ static tn_status run_session(session *run) {
     return test(run);
 }
 
-static void close_session(session *run) {
+static void close_trainer(trainer *run) {
     tn_program_free(run->predict);
     tn_program_free(run->train);
     tn_optimizer_free(run->adamw);
@@ -261,14 +261,14 @@ int main(int argc, char **argv) {
         fprintf(stderr, "usage: [mpirun -n RANKS] seq2seq [STEPS]\n");
         return 2;
     }
-    session run = {.steps = (int)steps};
-    tn_status status = run_session(&run);
+    trainer run = {.steps = (int)steps};
+    tn_status status = run_trainer(&run);
     if (status) {
         /* Leaving at once makes mpirun stop any rank that is waiting for this one. */
         fprintf(stderr, "seq2seq: %s\n", tn_status_message(status));
         return tn_status_code(status) == TN_UNAVAILABLE ? 3 : 1;
     }
-    close_session(&run);
+    close_trainer(&run);
 #ifdef WITH_MPI
     tn_mpi_finish();
 #endif
