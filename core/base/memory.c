@@ -4,7 +4,12 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { FIRST_CHUNK = 4096, HUGE_PAGE = 1 << 21, LARGEST_CHUNK = 2 * HUGE_PAGE };
+enum {
+    FIRST_CHUNK = 4096,
+    HUGE_PAGE = 1 << 21,
+    LARGEST_CHUNK = 2 * HUGE_PAGE,
+    LEAST_MAPPED = HUGE_PAGE / 4
+};
 
 /* Under AddressSanitizer each request gets a chunk of its own, so that an overrun shows. */
 #ifdef __SANITIZE_ADDRESS__
@@ -85,7 +90,7 @@ static struct tn_arena_chunk *map_chunk(size_t bytes) {
 }
 
 static struct tn_arena_chunk *new_chunk(size_t bytes) {
-    if (bytes < HUGE_PAGE || !SHARES_CHUNKS) {
+    if (bytes < LEAST_MAPPED || !SHARES_CHUNKS) {
         return tn_allocate(1, bytes);
     }
     return is_told_to_fail() ? NULL : map_chunk(bytes);
@@ -102,7 +107,7 @@ static void free_chunk(struct tn_arena_chunk *chunk) {
 
 static void *allocate_from_new_chunk(tn_arena *arena, size_t bytes) {
     size_t size = arena->chunks ? arena->chunks->size * 2 : FIRST_CHUNK;
-    size = size < LARGEST_CHUNK ? size : LARGEST_CHUNK;
+    size = size < LEAST_MAPPED ? size : size <= HUGE_PAGE ? HUGE_PAGE : LARGEST_CHUNK;
     /* A large request gets a chunk of its own, and the current one stays in use. */
     bool is_large = bytes > size / 4 || !SHARES_CHUNKS;
     struct tn_arena_chunk *chunk = new_chunk(is_large ? sizeof(*chunk) + bytes : size);

@@ -88,6 +88,7 @@ void tn_plan_items(tn_plan *plan) {
     }
     plan->items = TN_NEW(plan->arena, tn_item, count);
     for (size_t i = 0; i < block->nodes.count && !plan->arena->failed; i++) {
+        tn_prefetch_node(block, i + TN_NODES_AHEAD);
         if (live[i]) {
             add_item(plan, block->nodes.items[i], kind_of(lowering, i), cells);
         }

@@ -184,6 +184,12 @@ static bool is_known_as(const void *item, const void *node) {
     return tn_nodes_equal(((const known_node *)item)->node, node);
 }
 
+/* Equal views are merged, so the ops that become them need not be. */
+static bool becomes_view(tn_op op) {
+    return op == TN_OP_RESHAPE || op == TN_OP_TRANSPOSE || op == TN_OP_BROADCAST ||
+           op == TN_OP_SLICE;
+}
+
 /* The lowered results of the op, or NULL once lowering has stopped. */
 static const tn_value *lower_spec(tn_lowering *lowering, const tn_node_spec *spec) {
     tn_graph *graph = lowering->graph;
@@ -194,7 +200,7 @@ static const tn_value *lower_spec(tn_lowering *lowering, const tn_node_spec *spe
     }
     lowering->block->nodes.count--;
     bool merges = lowering->compilation->simplifies && !(node->def->flags & TN_OP_DISTINCT) &&
-                  !tn_node_has_effects(node);
+                  !becomes_view(node->def->number) && !tn_node_has_effects(node);
     uint64_t hash = merges ? tn_node_hash(node) : 0;
     known_node *known = merges ? tn_index_find(&lowering->known, hash, is_known_as, node) : NULL;
     if (known) {
@@ -232,6 +238,7 @@ static void lower_nodes(tn_lowering *lowering, const tn_block *block, const bool
                         tn_value *values) {
     for (size_t i = 0; i < block->nodes.count && !has_stopped(lowering); i++) {
         const tn_node *first = block->nodes.items[i];
+        tn_prefetch_node(block, i + TN_NODES_AHEAD);
         if (!live[i] || (first->result_count && values[first->results[0].id])) {
             continue;
         }

@@ -8,6 +8,7 @@ void tn_spread_liveness(const tn_block *block, bool *live, bool effects) {
     effects &= block->has_effects;
     for (size_t i = block->nodes.count; i-- > 0;) {
         const tn_node *node = block->nodes.items[i];
+        tn_prefetch_node(block, i - TN_NODES_AHEAD);
         live[i] |= effects && tn_node_has_effects(node);
         for (size_t j = 0; live[i] && j < node->operand_count; j++) {
             live[node->operands[j]->node->index] = true;
@@ -96,6 +97,7 @@ bool tn_find_effects(const tn_block *block, const bool *live, tn_arena *arena,
     bool fits = true;
     for (size_t i = 0; fits && block->has_effects && i < block->nodes.count; i++) {
         const tn_node *node = block->nodes.items[i];
+        tn_prefetch_node(block, i + TN_NODES_AHEAD);
         if (live && !live[i]) {
             continue;
         }

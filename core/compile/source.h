@@ -17,6 +17,16 @@ typedef struct tn_source {
 
 /* Marks every node that a marked node needs, and with `effects` every node that has one. */
 void tn_spread_liveness(const tn_block *block, bool *live, bool effects);
+
+/* A large block's nodes are far apart and out of the cache, so a walk asks for them ahead of need.
+ * What a node points to was allocated just after it. */
+enum { TN_NODES_AHEAD = 12 };
+static inline void tn_prefetch_node(const tn_block *block, size_t index) {
+    for (size_t line = 0; index < block->nodes.count && line < 5; line++) {
+        __builtin_prefetch((const void *)((uintptr_t)block->nodes.items[index] + 64 * line));
+    }
+}
+
 /* Sets `live` and `variables` from the other fields. False when memory has run out. */
 bool tn_source_find_live(tn_source *source, tn_arena *arena, bool effects);
 /* Sets `variables` from `live`. */

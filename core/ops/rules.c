@@ -35,7 +35,8 @@ int32_t tn_dims_find(const tn_dims *dims, int64_t item) {
 }
 
 tn_dims tn_dims_others(tn_dims axes, int32_t rank) {
-    tn_dims others = {0};
+    tn_dims others;
+    others.count = 0;
     for (int32_t axis = 0; axis < rank; axis++) {
         if (tn_dims_find(&axes, axis) < 0) {
             tn_dims_push(&others, axis);
