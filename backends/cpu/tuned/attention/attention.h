@@ -62,6 +62,14 @@ typedef struct cpu_attention_space {
 void cpu_attention_select(const cpu_attention *self, int64_t batch, int64_t head, int64_t block,
                           cpu_queries *out_queries);
 
+/* The same by one number, which counts through batches, heads and blocks. */
+static inline void cpu_attention_select_item(const cpu_attention *self, int64_t item,
+                                             cpu_queries *out_queries) {
+    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+    cpu_attention_select(self, item / blocks / self->heads, item / blocks % self->heads,
+                         item % blocks, out_queries);
+}
+
 /* Fills `space->scores` for the keys from `first` to `end`, which lie in one block: scaled, and
  * -inf where hidden and up to a whole number of blocks of lanes. Gives each row's largest. */
 void cpu_attention_score(const cpu_attention *self, cpu_attention_space *space,

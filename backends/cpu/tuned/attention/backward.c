@@ -71,18 +71,12 @@ static void weigh_block(const cpu_attention *self, cpu_attention_space *space,
     }
 }
 
-static void select_item(const cpu_attention *self, int64_t item, cpu_queries *out_queries) {
-    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
-    cpu_attention_select(self, item / blocks / self->heads, item / blocks % self->heads,
-                         item % blocks, out_queries);
-}
-
 static void mean_task(const void *context, char *workspace, int64_t begin, int64_t end) {
     const cpu_attention *self = context;
     cpu_attention_space *space = (cpu_attention_space *)workspace;
     for (int64_t item = begin; item < end; item++) {
         cpu_queries queries;
-        select_item(self, item, &queries);
+        cpu_attention_select_item(self, item, &queries);
         float *means = means_of(self, &queries);
         memset(means, 0, (size_t)queries.count * sizeof(float));
         for (int64_t first = queries.first_key; first < queries.end_key; first += CPU_KEY_BLOCK) {
@@ -185,7 +179,7 @@ static void query_task(const void *context, char *workspace, int64_t begin, int6
     cpu_attention_space *space = (cpu_attention_space *)workspace;
     for (int64_t item = begin; item < end; item++) {
         cpu_queries queries;
-        select_item(self, item, &queries);
+        cpu_attention_select_item(self, item, &queries);
         const targets sums = {.by_q = zeros(space->sums, queries.count, self->depth, true)};
         for (int64_t start = 0; start < queries.end_key; start += CPU_KEY_BLOCK) {
             differentiate_block(self, space, &queries, start, &sums);

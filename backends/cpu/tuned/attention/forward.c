@@ -77,11 +77,9 @@ static void attend(const cpu_attention *self, cpu_attention_space *space,
 
 static void attend_blocks(const void *context, char *workspace, int64_t begin, int64_t end) {
     const cpu_attention *self = context;
-    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
     for (int64_t item = begin; item < end; item++) {
         cpu_queries queries;
-        cpu_attention_select(self, item / blocks / self->heads, item / blocks % self->heads,
-                             item % blocks, &queries);
+        cpu_attention_select_item(self, item, &queries);
         attend(self, (cpu_attention_space *)workspace, &queries);
     }
 }
