@@ -146,6 +146,20 @@ START_TEST(other_layouts_are_copied_or_refused) {
 }
 END_TEST
 
+START_TEST(options_without_a_size_are_refused) {
+    open_pool(test_backend(_i));
+    const tn_dlpack_options unsized = {.copy = TN_ON};
+    DLManagedTensorVersioned managed = view(ALIGNED, TN_SHAPE(2), NULL);
+    tn_tensor *tensor = NULL;
+    ck_fails(tn_dlpack_import(device, &managed, &unsized, &tensor), TN_INVALID, "`size`");
+    ck_assert_int_eq(deletions, 0);
+    tensor = test_tensor(device, TN_F32, TN_SHAPE(2), TEST_DATA(1, 2));
+    DLManagedTensorVersioned *exported = NULL;
+    ck_fails(tn_dlpack_export(tensor, &unsized, &exported), TN_INVALID, "`size`");
+    tn_tensor_release(tensor);
+}
+END_TEST
+
 START_TEST(a_requested_copy_shares_nothing) {
     open_pool(test_backend(_i));
     DLManagedTensorVersioned managed = view(0, TN_SHAPE(2), NULL);
@@ -337,6 +351,7 @@ Suite *test_suite(void) {
     int backends = test_backend_count();
     tcase_add_checked_fixture(tcase, NULL, close_pool);
     tcase_add_loop_test(tcase, imported_memory_is_shared_until_its_last_user_ends, 0, backends);
+    tcase_add_loop_test(tcase, options_without_a_size_are_refused, 0, backends);
     tcase_add_loop_test(tcase, an_export_outlives_its_tensor_and_its_device, 0, backends);
     tcase_add_loop_test(tcase, other_layouts_are_copied_or_refused, 0, backends);
     tcase_add_loop_test(tcase, a_requested_copy_shares_nothing, 0, backends);

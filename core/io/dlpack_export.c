@@ -110,7 +110,7 @@ static tn_status export_tensor(tn_tensor *tensor, const tn_dlpack_options *given
                              "exporting through DLPack needs a tensor and a place for the result");
     }
     tn_dlpack_options options;
-    tn_options_copy(&options, sizeof(options), given);
+    TN_TRY(TN_READ_OPTIONS(tn_dlpack_options, &options, given));
     exported *self = tn_allocate(1, sizeof(*self));
     if (!self) {
         return tn_out_of_memory();

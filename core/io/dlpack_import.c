@@ -176,7 +176,7 @@ static tn_status share_or_copy(tn_device *device, const DLTensor *tensor, tn_loa
 static tn_status import(tn_device *device, const DLTensor *tensor, tn_loan loan,
                         const tn_dlpack_options *given, tn_tensor **out_tensor) {
     tn_dlpack_options options;
-    tn_options_copy(&options, sizeof(options), given);
+    TN_TRY(TN_READ_OPTIONS(tn_dlpack_options, &options, given));
     return tn_status_prefix(share_or_copy(device, tensor, loan, options.copy, out_tensor),
                             "importing through DLPack");
 }
