@@ -1,5 +1,6 @@
 /* The compiler's passes: they change no result, and they save the passes over memory they should.
  */
+#include "core/base/memory.h"
 #include "tests/support.h"
 
 #include <stdlib.h>
@@ -319,6 +320,38 @@ START_TEST(equal_and_unused_ops_cost_nothing) {
 }
 END_TEST
 
+/* Compiling records a decomposition once for all the uses that it fits. */
+START_TEST(uses_of_one_op_that_differ_in_anything_stay_apart) {
+    tn_device *device = test_device(test_backend(1));
+    tn_graph *graph = tn_graph_new();
+    tn_value a = test_value(graph, device, TN_I32, TN_SHAPE(2, 2), TEST_DATA(1, 2, 3, 4));
+    tn_value b = test_value(graph, device, TN_I32, TN_SHAPE(2, 2), TEST_DATA(0, 1, 2, 3));
+    tn_value wide = tn_reshape(a, TN_SHAPE(1, 4));
+    const tn_value uses[] = {
+        tn_matmul(a, a),
+        tn_matmul(a, b),
+        tn_matmul(b, a),
+        tn_convert(tn_matmul(tn_convert(a, TN_F32), tn_convert(b, TN_F32)), TN_I32),
+        tn_sum(a, TN_AXES(0), false),
+        tn_sum(a, TN_AXES(1), false),
+        tn_sum(wide, TN_AXES(1), false),
+        tn_pow(a, tn_full_like(a, 2)),
+        tn_pow(a, tn_full_like(a, 3)),
+        tn_pow(a, b),
+        tn_pow(b, tn_full_like(a, 2)),
+    };
+    tn_value flat[TN_COUNT_OF(uses)];
+    for (size_t i = 0; i < TN_COUNT_OF(uses); i++) {
+        flat[i] = tn_reshape(uses[i], TN_SHAPE(-1));
+    }
+    ck_value(device, tn_concatenate(flat, TN_COUNT_OF(flat), 0), 0, 7, 10, 15, 22, 4, 7, 8, 15, 3,
+             4, 11, 16, 4, 7, 8, 15, 4, 6, 3, 7, 10, 1, 4, 9, 16, 1, 8, 27, 64, 1, 2, 9, 64, 0, 1,
+             4, 9);
+    tn_graph_free(graph);
+    tn_device_release(device);
+}
+END_TEST
+
 START_TEST(simplifying_keeps_signed_zero_and_nan) {
     tn_device *device = test_device(test_backend(1));
     tn_graph *graph = tn_graph_new();
@@ -341,6 +374,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_column_sum_joins_the_kernel_that_makes_its_operand);
     tcase_add_test(tests, a_long_chain_reuses_its_memory);
     tcase_add_test(tests, equal_and_unused_ops_cost_nothing);
+    tcase_add_test(tests, uses_of_one_op_that_differ_in_anything_stay_apart);
     tcase_add_test(tests, simplifying_keeps_signed_zero_and_nan);
     return suite;
 }

@@ -8,7 +8,7 @@ static bool *find_effects(const tn_block *block, const bool *linear) {
     bool *effects = TN_GRAPH_NEW(block->graph, bool, block->nodes.count);
     for (size_t i = 0; effects && i < block->nodes.count; i++) {
         const tn_node *node = block->nodes.items[i];
-        effects[i] = tn_node_has_effects(node) && !(linear && linear[i]);
+        effects[i] = node->has_effects && !(linear && linear[i]);
     }
     return effects;
 }

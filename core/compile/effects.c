@@ -106,10 +106,20 @@ static void lower_assignment(tn_lowering *lowering, tn_assignment assignment, tn
         tn_graph_refuse(lowering->graph, "assign", TN_VALUES(variable, assignment.value),
                         "the value must have the variable's shape");
     }
-    tn_block *scratch = tn_block_begin(lowering->graph);
-    tn_value value =
-        saved ? undo_unless(is_well, saved) : tn_where(is_well, assignment.value, variable);
-    tn_lower_scratch(lowering, scratch, &value, 1);
+    tn_value value = NULL;
+    if (saved) {
+        tn_block *scratch = tn_block_begin(lowering->graph);
+        value = undo_unless(is_well, saved);
+        tn_lower_scratch(lowering, scratch, &value, 1);
+    } else {
+        tn_type type = variable->type;
+        is_well = type.rank == 0 ? is_well
+                                 : tn_lower_op(lowering, TN_OP_BROADCAST, &is_well, 1,
+                                               TN_ATTRS(TN_INTS("shape", type.shape, type.rank),
+                                                        TN_INTS("broadcast_dimensions", NULL, 0)));
+        value = tn_lower_op(lowering, TN_OP_SELECT, TN_VALUES(is_well, assignment.value, variable),
+                            TN_NONE);
+    }
     tn_lower_write(lowering, (size_t)tn_node_int(variable->node, "number"), value);
 }
 

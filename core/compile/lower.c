@@ -1,19 +1,15 @@
 /* The walk of lowering, and the order in which it tries each way to run a node. */
-#include "core/autodiff/roles.h"
 #include "core/base/status.h"
 #include "core/compile/lowering.h"
 #include "core/graph/extent.h"
 
-enum { DEEPEST_DECOMPOSITION = 200 };
+/* Arrays of values up to this length are on the stack. */
+enum { FEW_OPERANDS = 8, FEW_VALUES = 64 };
 
 typedef struct known_node {
     const tn_node *node;
-    const tn_value *results;
+    tn_value results[];
 } known_node;
-
-static bool has_stopped(const tn_lowering *lowering) {
-    return lowering->graph->error || lowering->probed_size;
-}
 
 void tn_lower_keep(tn_lowering *lowering, tn_node *node, tn_kind kind, tn_value *out_results) {
     tn_arena *arena = &lowering->graph->arena;
@@ -93,39 +89,6 @@ static bool lower_own_op(tn_lowering *lowering, tn_node *node, tn_value *out_res
     }
 }
 
-static bool check_decomposition(const tn_node *node, const tn_value *results) {
-    for (size_t i = 0; i < node->result_count; i++) {
-        tn_type type = node->results[i].type;
-        if (!results[i] || results[i]->type.dtype != type.dtype ||
-            !tn_shape_matches(tn_node_graph(node), results[i]->type, type)) {
-            return tn_rule_fail(node, "its decomposition gives result %zu another type", i);
-        }
-    }
-    return true;
-}
-
-static bool lower_decomposition(tn_lowering *lowering, const tn_node *node, tn_value *out_results) {
-    tn_graph *graph = lowering->graph;
-    if (lowering->depth > DEEPEST_DECOMPOSITION) {
-        return !tn_rule_fail(node, "its decomposition does not end");
-    }
-    tn_block *scratch = tn_block_begin(graph);
-    if (!scratch || !tn_decompose(node, out_results) || graph->error ||
-        !check_decomposition(node, out_results)) {
-        tn_block_end(graph, scratch, NULL, 0);
-        return graph->error != NULL;
-    }
-    if (lowering->block->captures.count) {
-        tn_rule_fail(node, "its decomposition uses a value that is not an operand");
-    }
-    bool was_guarded = lowering->is_guarded;
-    lowering->decomposed_ops += lowering->depth == 0;
-    lowering->is_guarded |= node->def->guard != NULL;
-    tn_lower_scratch(lowering, scratch, out_results, node->result_count);
-    lowering->is_guarded = was_guarded;
-    return true;
-}
-
 static void lower_guard(tn_lowering *lowering, const tn_node *node) {
     if (node->def->guard && !lowering->is_guarded && node->role <= TN_ROLE_FORWARD) {
         tn_block *scratch = tn_block_begin(lowering->graph);
@@ -136,8 +99,8 @@ static void lower_guard(tn_lowering *lowering, const tn_node *node) {
     }
 }
 
-static bool has_open_extent(const tn_lowering *lowering, const tn_node *node) {
-    if (!tn_symbol_count(lowering->graph)) {
+static bool has_open_extent(const tn_node *node) {
+    if (!tn_symbol_count(tn_node_graph(node))) {
         return false;
     }
     bool is_open = false;
@@ -158,22 +121,23 @@ static void choose_lowering(tn_lowering *lowering, tn_node *node, tn_value *out_
         lower_truncation(lowering, node, out_results);
         return;
     }
-    if (has_open_extent(lowering, node)) {
+    if (has_open_extent(node)) {
         /* Only an op that holds the truncation which defines the extent can go on. */
-        if (!tn_node_has_effects(node) || !lower_decomposition(lowering, node, out_results)) {
+        if (!node->has_effects || !tn_lower_decomposition(lowering, node, out_results)) {
             tn_rule_fail(node, "an extent has no value: no input of this run has it on an axis");
         }
         return;
     }
     bool simplifies = lowering->compilation->simplifies;
     lower_guard(lowering, node);
-    bool is_done = has_stopped(lowering) || tn_simplify_empty(lowering, node, out_results) ||
+    bool is_done = tn_lowering_has_stopped(lowering) ||
+                   tn_simplify_empty(lowering, node, out_results) ||
                    (simplifies && tn_simplify(lowering, node, out_results)) ||
                    lower_own_op(lowering, node, out_results) ||
                    (simplifies && tn_lower_shape_op(lowering, node, out_results)) ||
                    tn_dispatch_to_plugin(lowering, node, out_results) ||
                    (!simplifies && tn_lower_shape_op(lowering, node, out_results)) ||
-                   lower_decomposition(lowering, node, out_results) ||
+                   tn_lower_decomposition(lowering, node, out_results) ||
                    tn_dispatch_widened(lowering, node, out_results);
     if (!is_done) {
         tn_dispatch_to_reference(lowering, node, out_results);
@@ -184,44 +148,38 @@ static bool is_known_as(const void *item, const void *node) {
     return tn_nodes_equal(((const known_node *)item)->node, node);
 }
 
-/* Equal views are merged, so the ops that become them need not be. */
-static bool becomes_view(tn_op op) {
-    return op == TN_OP_RESHAPE || op == TN_OP_TRANSPOSE || op == TN_OP_BROADCAST ||
-           op == TN_OP_SLICE;
-}
-
-/* The lowered results of the op, or NULL once lowering has stopped. */
-static const tn_value *lower_spec(tn_lowering *lowering, const tn_node_spec *spec) {
+/* The lowered results of a node that has just been recorded, or NULL once lowering has stopped. */
+static const tn_value *lower_recorded(tn_lowering *lowering, tn_node *node) {
     tn_graph *graph = lowering->graph;
-    /* Recording applies the shape rule. The node enters the block only if it is kept. */
-    tn_node *node = has_stopped(lowering) ? NULL : tn_emit_spec(graph, spec);
     if (!node) {
         return NULL;
     }
+    /* It enters the block again only if it is kept. */
     lowering->block->nodes.count--;
     bool merges = lowering->compilation->simplifies && !(node->def->flags & TN_OP_DISTINCT) &&
-                  !becomes_view(node->def->number) && !tn_node_has_effects(node);
+                  !node->has_effects;
     uint64_t hash = merges ? tn_node_hash(node) : 0;
     known_node *known = merges ? tn_index_find(&lowering->known, hash, is_known_as, node) : NULL;
     if (known) {
         return known->results;
     }
-    tn_value *results = TN_GRAPH_NEW(graph, tn_value, node->result_count + 1);
-    known = TN_GRAPH_NEW(graph, known_node, 1);
+    known =
+        tn_graph_allocate(graph, 1, sizeof(*known) + (node->result_count + 1) * sizeof(tn_value));
     if (!known) {
         return NULL;
     }
-    choose_lowering(lowering, node, results);
-    *known = (known_node){node, results};
+    known->node = node;
+    choose_lowering(lowering, node, known->results);
     if (merges && !tn_index_add(&lowering->known, &graph->arena, hash, known)) {
         tn_graph_fail_with(graph, tn_out_of_memory());
     }
-    return has_stopped(lowering) ? NULL : results;
+    return tn_lowering_has_stopped(lowering) ? NULL : known->results;
 }
 
 tn_value tn_lower_spec(tn_lowering *lowering, const tn_node_spec *spec) {
+    tn_node *node = tn_lowering_has_stopped(lowering) ? NULL : tn_emit_spec(lowering->graph, spec);
     lowering->depth++;
-    const tn_value *results = lower_spec(lowering, spec);
+    const tn_value *results = lower_recorded(lowering, node);
     lowering->depth--;
     return results ? results[0] : lowering->graph->poison;
 }
@@ -233,12 +191,63 @@ tn_value tn_lower_op(tn_lowering *lowering, tn_op op, const tn_value *operands,
     return tn_lower_spec(lowering, &spec);
 }
 
+/* Whether the shape rule would only say again what it said when the node was recorded. */
+static bool keeps_its_types(const tn_node *node, const tn_value *operands) {
+    for (size_t i = 0; i < node->attr_count; i++) {
+        if (node->attrs[i].kind == TN_ATTR_BLOCK) {
+            return false;
+        }
+    }
+    for (size_t i = 0; i < node->operand_count; i++) {
+        if (!tn_types_equal(node->operands[i]->type, operands[i]->type)) {
+            return false;
+        }
+    }
+    return !has_open_extent(node);
+}
+
+/* Gives `values` the results of `first` and of its twins up to `node`, which serves for them. */
+static void lower_node(tn_lowering *lowering, const tn_node *first, const tn_node *node,
+                       tn_value *values) {
+    tn_graph *graph = lowering->graph;
+    tn_value few[FEW_OPERANDS];
+    tn_value *operands = node->operand_count <= FEW_OPERANDS
+                             ? few
+                             : TN_GRAPH_NEW(graph, tn_value, node->operand_count);
+    if (!operands) {
+        return;
+    }
+    for (size_t i = 0; i < node->operand_count; i++) {
+        operands[i] = values[node->operands[i]->id];
+    }
+    const tn_value *results = NULL;
+    if (!keeps_its_types(node, operands)) {
+        tn_node_spec spec = tn_import_spec(&lowering->compilation->importer, node, operands);
+        results = lower_recorded(lowering, tn_emit_spec(graph, &spec));
+    } else if (lowering->compilation->simplifies && tn_op_is_view(node->def->number)) {
+        few[0] = tn_lower_view_op(lowering, node, operands[0]);
+        results = few;
+    } else {
+        results = lower_recorded(lowering, tn_emit_copy(graph, node, operands));
+    }
+    for (const tn_node *served = first; results; served = served->twin) {
+        for (size_t i = 0; i < served->result_count; i++) {
+            values[served->results[i].id] = results[i];
+        }
+        if (served == node) {
+            break;
+        }
+    }
+}
+
 /* `values` has the lowered form of each parameter and variable, and gets the rest. */
 static void lower_nodes(tn_lowering *lowering, const tn_block *block, const bool *live,
                         tn_value *values) {
-    for (size_t i = 0; i < block->nodes.count && !has_stopped(lowering); i++) {
+    for (size_t i = 0; i < block->nodes.count && !tn_lowering_has_stopped(lowering); i++) {
         const tn_node *first = block->nodes.items[i];
-        tn_prefetch_node(block, i + TN_NODES_AHEAD);
+        if (block->graph != lowering->graph) {
+            tn_prefetch_node(block, i + TN_NODES_AHEAD);
+        }
         if (!live[i] || (first->result_count && values[first->results[0].id])) {
             continue;
         }
@@ -246,47 +255,40 @@ static void lower_nodes(tn_lowering *lowering, const tn_block *block, const bool
         while (node->twin && live[node->twin->index]) {
             node = node->twin;
         }
-        tn_value few[4];
-        tn_value *operands = node->operand_count <= TN_COUNT_OF(few)
-                                 ? few
-                                 : TN_GRAPH_NEW(lowering->graph, tn_value, node->operand_count);
-        for (size_t j = 0; operands && j < node->operand_count; j++) {
-            operands[j] = values[node->operands[j]->id];
+        lower_node(lowering, first, node, values);
+    }
+}
+
+void tn_lower_body(tn_lowering *lowering, const tn_block *body, const bool *live,
+                   const tn_value *arguments, tn_value *out_results, size_t count) {
+    tn_graph *graph = lowering->graph;
+    tn_value few[FEW_VALUES];
+    tn_value *values = NULL;
+    if (body && !tn_lowering_has_stopped(lowering)) {
+        values = body->value_count <= FEW_VALUES
+                     ? memset(few, 0, body->value_count * sizeof(tn_value))
+                     : TN_GRAPH_NEW(graph, tn_value, body->value_count);
+    }
+    if (values) {
+        size_t declared = body->parameters.count - body->captures.count;
+        for (size_t i = 0; i < body->parameters.count; i++) {
+            values[body->parameters.items[i]->id] =
+                i < declared ? arguments[i] : body->captures.items[i - declared];
         }
-        tn_node_spec spec = tn_import_spec(&lowering->compilation->importer, node, operands);
-        const tn_value *results = lower_spec(lowering, &spec);
-        for (const tn_node *served = first; results; served = served->twin) {
-            for (size_t j = 0; j < served->result_count; j++) {
-                values[served->results[j].id] = results[j];
-            }
-            if (served == node) {
-                break;
-            }
-        }
+        lowering->depth++;
+        lower_nodes(lowering, body, live, values);
+        lowering->depth--;
+    }
+    for (size_t i = 0; i < count; i++) {
+        out_results[i] = !values || tn_lowering_has_stopped(lowering)
+                             ? graph->poison
+                             : values[body->results.items[i]->id];
     }
 }
 
 void tn_lower_scratch(tn_lowering *lowering, tn_block *scratch, tn_value *values, size_t count) {
-    tn_graph *graph = lowering->graph;
-    scratch = tn_block_end(graph, scratch, values, count);
-    bool *live = scratch ? TN_GRAPH_NEW(graph, bool, scratch->nodes.count) : NULL;
-    tn_value *lowered = live ? TN_GRAPH_NEW(graph, tn_value, scratch->value_count) : NULL;
-    if (lowered) {
-        for (size_t i = 0; i < scratch->captures.count; i++) {
-            lowered[scratch->parameters.items[i]->id] = scratch->captures.items[i];
-        }
-        for (size_t i = 0; i < count; i++) {
-            live[scratch->results.items[i]->node->index] = true;
-        }
-        tn_spread_liveness(scratch, live, true);
-        lowering->depth++;
-        lower_nodes(lowering, scratch, live, lowered);
-        lowering->depth--;
-    }
-    for (size_t i = 0; i < count; i++) {
-        values[i] = !lowered || has_stopped(lowering) ? graph->poison
-                                                      : lowered[scratch->results.items[i]->id];
-    }
+    scratch = tn_block_end(lowering->graph, scratch, values, count);
+    tn_lower_body(lowering, scratch, tn_body_liveness(scratch), NULL, values, count);
 }
 
 static void add_parameters(tn_lowering *lowering, const tn_value *sources, size_t count,

@@ -44,8 +44,10 @@ typedef struct tn_lowering {
     tn_block *block;          /* its parameters are the executable's first slots */
     TN_VECTOR(uint8_t) kinds; /* by node index */
     TN_VECTOR(tn_write) writes;
-    tn_index known; /* nodes that were lowered already */
-    int32_t depth;  /* of decomposition */
+    tn_index known;          /* nodes that were lowered already */
+    tn_index views;          /* so that equal ones are one value */
+    tn_index decompositions; /* each recorded once, for all the nodes that it fits */
+    int32_t depth;           /* of decomposition */
     bool is_guarded;
     bool is_body;
     uint64_t decomposed_ops;
@@ -59,6 +61,10 @@ typedef struct tn_lowering {
     tn_value probed_size;
 } tn_lowering;
 
+static inline bool tn_lowering_has_stopped(const tn_lowering *lowering) {
+    return lowering->graph->error || lowering->probed_size;
+}
+
 /* ---- lower.c ---- */
 
 /* Lowers `source` into a new block. The first `carried` outputs go back to the parameters. */
@@ -67,10 +73,19 @@ void tn_lower(tn_lowering *lowering, const tn_source *source, size_t carried);
 tn_value tn_lower_op(tn_lowering *lowering, tn_op op, const tn_value *operands,
                      size_t operand_count, const tn_attr *attrs, size_t attr_count);
 tn_value tn_lower_spec(tn_lowering *lowering, const tn_node_spec *spec);
+/* Lowers the `live` nodes of a body that was recorded on lowered values. `arguments` has one for
+ * each declared parameter. A NULL body, which a failure leaves, gives poison. */
+void tn_lower_body(tn_lowering *lowering, const tn_block *body, const bool *live,
+                   const tn_value *arguments, tn_value *out_results, size_t count);
 /* Ends a scratch body that was recorded on lowered values, lowers it, and updates `values`. */
 void tn_lower_scratch(tn_lowering *lowering, tn_block *scratch, tn_value *values, size_t count);
 /* Appends a node to the lowered block and gives its results. */
 void tn_lower_keep(tn_lowering *lowering, tn_node *node, tn_kind kind, tn_value *out_results);
+
+/* ---- decompose.c ---- */
+
+/* Lowers the node's decomposition in its place. False if it has none. */
+bool tn_lower_decomposition(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
 
 /* ---- dispatch.c ---- */
 
@@ -84,13 +99,19 @@ void tn_dispatch_to_reference(tn_lowering *lowering, tn_node *node, tn_value *ou
 
 /* True if it has found simpler values for the node's results. */
 bool tn_simplify(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
-/* The same for empty results and operands, which no kernel but the reference's has to handle. */
+/* A value of a type that has no elements. */
+tn_value tn_lower_empty(tn_lowering *lowering, tn_type type);
+/* tn_simplify for empty results and operands, which no kernel but the reference's has to handle. */
 bool tn_simplify_empty(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
 
 /* ---- views.c ---- */
 
 /* Lowers the shape ops, to VIEW and ASSEMBLE. False for any other op. */
 bool tn_lower_shape_op(tn_lowering *lowering, tn_node *node, tn_value *out_results);
+/* Whether the op only changes strides, or failing that is a copy and a VIEW. */
+bool tn_op_is_view(tn_op op);
+/* Such an op on `x`, in place of the node's operand. The node may be of any graph. */
+tn_value tn_lower_view_op(tn_lowering *lowering, const tn_node *node, tn_value x);
 /* The dense value that `value` shows, and how. */
 tn_value tn_view_base(tn_value value);
 tn_layout tn_view_layout(tn_value value);
@@ -113,8 +134,11 @@ void tn_lower_write(tn_lowering *lowering, size_t slot, tn_value value);
 
 /* ---- merge.c ---- */
 
+/* By op, role, attributes and the number of operands. */
+uint64_t tn_op_hash(const tn_node *node);
+bool tn_ops_equal(const tn_node *a, const tn_node *b);
+/* By the operands as well. */
 uint64_t tn_node_hash(const tn_node *node);
-/* Whether they are the same op on the same operands. */
 bool tn_nodes_equal(const tn_node *a, const tn_node *b);
 
 /* Whether a loop hands carried value `index` on unchanged. */

@@ -25,15 +25,20 @@ static const void *attr_bytes(const tn_attr *attr, size_t *out_length) {
     }
 }
 
-uint64_t tn_node_hash(const tn_node *node) {
+uint64_t tn_op_hash(const tn_node *node) {
     uint64_t hash = tn_hash_word((uintptr_t)node->def, (uint64_t)node->role);
-    for (size_t i = 0; i < node->operand_count; i++) {
-        hash = tn_hash_word(hash, node->operands[i]->id);
-    }
     for (size_t i = 0; i < node->attr_count; i++) {
         size_t length = 0;
         const void *bytes = attr_bytes(&node->attrs[i], &length);
         hash = tn_hash_bytes(hash, bytes, length < MOST_HASHED_BYTES ? length : MOST_HASHED_BYTES);
+    }
+    return hash;
+}
+
+uint64_t tn_node_hash(const tn_node *node) {
+    uint64_t hash = tn_op_hash(node);
+    for (size_t i = 0; i < node->operand_count; i++) {
+        hash = tn_hash_word(hash, node->operands[i]->id);
     }
     return hash;
 }
@@ -47,16 +52,20 @@ static bool attrs_equal(const tn_attr *a, const tn_attr *b) {
            memcmp(a_bytes, b_bytes, a_length) == 0;
 }
 
-bool tn_nodes_equal(const tn_node *a, const tn_node *b) {
+bool tn_ops_equal(const tn_node *a, const tn_node *b) {
     if (a->def != b->def || a->role != b->role || a->operand_count != b->operand_count ||
-        a->attr_count != b->attr_count ||
-        memcmp(a->operands, b->operands, a->operand_count * sizeof(tn_value)) != 0) {
+        a->attr_count != b->attr_count) {
         return false;
     }
-    for (size_t i = 0; i < a->attr_count; i++) {
+    for (size_t i = 0; a->attrs != b->attrs && i < a->attr_count; i++) {
         if (!attrs_equal(&a->attrs[i], &b->attrs[i])) {
             return false;
         }
     }
     return true;
+}
+
+bool tn_nodes_equal(const tn_node *a, const tn_node *b) {
+    return tn_ops_equal(a, b) &&
+           memcmp(a->operands, b->operands, a->operand_count * sizeof(tn_value)) == 0;
 }

@@ -16,28 +16,32 @@ static tn_value lower_splat(tn_lowering *lowering, tn_type type, const void *ele
     return tn_lower_view(lowering, scalar, (tn_layout){type.rank, type.shape, no_strides, 0});
 }
 
+tn_value tn_lower_empty(tn_lowering *lowering, tn_type type) {
+    const tn_attr nothing = {.name = "value", .kind = TN_ATTR_BYTES};
+    return tn_lower_op(
+        lowering, TN_OP_CONSTANT, TN_NONE,
+        TN_ATTRS(TN_INT("dtype", type.dtype), TN_INTS("shape", type.shape, type.rank), nothing));
+}
+
 bool tn_simplify_empty(tn_lowering *lowering, const tn_node *node, tn_value *out_results) {
     tn_op op = node->def->number;
-    bool all_are_empty = op != TN_OP_CONSTANT && !tn_node_has_effects(node);
+    bool all_are_empty = op != TN_OP_CONSTANT && !node->has_effects;
     for (size_t i = 0; all_are_empty && i < node->result_count; i++) {
         all_are_empty = tn_type_count(node->results[i].type) == 0;
     }
-    bool reduces_nothing = op == TN_OP_REDUCE_AXIS && node->operands[0]->type.shape[1] == 0 &&
-                           lowering->compilation->simplifies;
-    if (!all_are_empty && !reduces_nothing) {
-        return false;
+    for (size_t i = 0; all_are_empty && i < node->result_count; i++) {
+        out_results[i] = tn_lower_empty(lowering, node->results[i].type);
     }
-    tn_graph *graph = lowering->graph;
-    tn_block *scratch = tn_block_begin(graph);
-    for (size_t i = 0; i < node->result_count; i++) {
-        tn_type type = node->results[i].type;
-        tn_combiner combiner = (tn_combiner)tn_node_int(node, "combiner");
-        out_results[i] = all_are_empty
-                             ? tn_constant(graph, type.dtype, type.shape, (size_t)type.rank, NULL)
-                             : tn_broadcast_to(tn_combiner_identity(graph, combiner, type.dtype),
-                                               type.shape, (size_t)type.rank);
+    if (all_are_empty || op != TN_OP_REDUCE_AXIS || node->operands[0]->type.shape[1] != 0 ||
+        !lowering->compilation->simplifies) {
+        return all_are_empty;
     }
-    tn_lower_scratch(lowering, scratch, out_results, node->result_count);
+    tn_type type = node->results[0].type;
+    tn_combiner combiner = (tn_combiner)tn_node_int(node, "combiner");
+    tn_block *scratch = tn_block_begin(lowering->graph);
+    out_results[0] = tn_broadcast_to(tn_combiner_identity(lowering->graph, combiner, type.dtype),
+                                     type.shape, (size_t)type.rank);
+    tn_lower_scratch(lowering, scratch, out_results, 1);
     return true;
 }
 

@@ -9,11 +9,22 @@ void tn_spread_liveness(const tn_block *block, bool *live, bool effects) {
     for (size_t i = block->nodes.count; i-- > 0;) {
         const tn_node *node = block->nodes.items[i];
         tn_prefetch_node(block, i - TN_NODES_AHEAD);
-        live[i] |= effects && tn_node_has_effects(node);
+        live[i] |= effects && node->has_effects;
         for (size_t j = 0; live[i] && j < node->operand_count; j++) {
             live[node->operands[j]->node->index] = true;
         }
     }
+}
+
+const bool *tn_body_liveness(const tn_block *body) {
+    bool *live = body ? TN_GRAPH_NEW(body->graph, bool, body->nodes.count) : NULL;
+    if (live) {
+        for (size_t i = 0; i < body->results.count; i++) {
+            live[body->results.items[i]->node->index] = true;
+        }
+        tn_spread_liveness(body, live, true);
+    }
+    return live;
 }
 
 bool tn_source_find_variables(tn_source *source, tn_arena *arena) {

@@ -27,6 +27,10 @@ static inline void tn_prefetch_node(const tn_block *block, size_t index) {
     }
 }
 
+/* The nodes that a finished body's results and effects need. NULL, as for a NULL body, once the
+ * graph has failed. */
+const bool *tn_body_liveness(const tn_block *body);
+
 /* Sets `live` and `variables` from the other fields. False when memory has run out. */
 bool tn_source_find_live(tn_source *source, tn_arena *arena, bool effects);
 /* Sets `variables` from `live`. */

@@ -1,24 +1,30 @@
 /* Shape ops as strides. A chain of them becomes one VIEW of a dense value, and what puts pieces
  * together becomes an ASSEMBLE: a buffer that each piece is copied into. */
+#include "core/base/status.h"
 #include "core/compile/lowering.h"
 
-/* Both have the attributes `shape`, `strides` and `offsets`, the last two once per operand. */
+/* Most lowered nodes are views, so one is a single small allocation, made with no attributes. */
+typedef struct view_node {
+    tn_node node;
+    struct tn_value_record result;
+    tn_value base;
+    int64_t offset;
+    int64_t numbers[]; /* the shape, then the strides */
+} view_node;
+
+static const tn_op_def view_def = {.number = TN_OP_VIEW, .name = "tenon.view"};
+
 static bool infer_stated_shape(tn_node *node) {
     tn_type type = {.dtype = node->operands[0]->type.dtype};
     type.shape = tn_node_ints(node, "shape", &type.rank);
     return tn_rule_result(node, type);
 }
 
+/* The last two have an entry for each operand. */
 static const tn_attr_def layout_attrs[] = {{"shape", TN_ATTR_INTS, false},
                                            {"strides", TN_ATTR_INTS, false},
                                            {"offsets", TN_ATTR_INTS, false},
                                            {0}};
-
-static const tn_op_def view_def = {.number = TN_OP_VIEW,
-                                   .name = "tenon.view",
-                                   .min_operands = 1,
-                                   .attrs = layout_attrs,
-                                   .infer = infer_stated_shape};
 
 static const tn_op_def assemble_def = {.number = TN_OP_ASSEMBLE,
                                        .name = "tenon.assemble",
@@ -36,43 +42,97 @@ typedef struct window {
     int64_t strides[TN_MAX_RANK];
 } window;
 
+static const view_node *as_view(tn_value value) {
+    return value->node->def == &view_def ? (const view_node *)value->node : NULL;
+}
+
+static tn_layout layout_of(const view_node *view) {
+    int32_t rank = view->result.type.rank;
+    return (tn_layout){rank, view->numbers, view->numbers + rank, view->offset};
+}
+
 tn_value tn_view_base(tn_value value) {
-    return value->node->def == &view_def ? value->node->operands[0] : value;
+    return as_view(value) ? as_view(value)->base : value;
+}
+
+tn_layout tn_view_layout(tn_value value) {
+    return as_view(value) ? layout_of(as_view(value)) : tn_dense_layout(value->type);
 }
 
 tn_layout tn_piece_layout(const tn_node *node, size_t index) {
-    tn_type type = node->def == &view_def ? node->results[0].type : node->operands[index]->type;
+    tn_type type = node->operands[index]->type;
     return (tn_layout){type.rank, type.shape, node->attrs[1].ints + index * (size_t)type.rank,
                        node->attrs[2].ints[index]};
 }
 
-tn_layout tn_view_layout(tn_value value) {
-    return value->node->def == &view_def ? tn_piece_layout(value->node, 0)
-                                         : tn_dense_layout(value->type);
+static bool has_shape(tn_type type, tn_layout layout) {
+    return tn_types_equal(type, (tn_type){type.dtype, layout.rank, layout.shape});
 }
 
-static bool has_shape(tn_type type, tn_layout layout) {
-    return type.rank == layout.rank &&
-           (!type.rank ||
-            memcmp(type.shape, layout.shape, (size_t)type.rank * sizeof(int64_t)) == 0);
+static bool shows_window(const void *item, const void *key) {
+    const view_node *view = item;
+    const window *wanted = key;
+    size_t bytes = (size_t)wanted->rank * sizeof(int64_t);
+    return view->base == wanted->base && view->offset == wanted->offset &&
+           view->result.type.rank == wanted->rank &&
+           memcmp(view->numbers, wanted->shape, bytes) == 0 &&
+           memcmp(view->numbers + wanted->rank, wanted->strides, bytes) == 0;
+}
+
+static tn_value add_view(tn_lowering *lowering, const window *wanted, uint64_t hash) {
+    tn_graph *graph = lowering->graph;
+    int32_t rank = wanted->rank;
+    view_node *view =
+        tn_graph_allocate(graph, 1, sizeof(*view) + 2 * (size_t)rank * sizeof(int64_t));
+    if (!view || lowering->block->value_count > UINT32_MAX / 2 ||
+        !tn_index_add(&lowering->views, &graph->arena, hash, view)) {
+        return tn_graph_fail_with(graph, tn_out_of_memory());
+    }
+    view->node = (tn_node){.def = &view_def,
+                           .block = lowering->block,
+                           .operand_count = 1,
+                           .result_count = 1,
+                           .operands = &view->base,
+                           .results = &view->result};
+    view->result = (struct tn_value_record){.node = &view->node,
+                                            .type = {wanted->base->type.dtype, rank, view->numbers},
+                                            .id = lowering->block->value_count++};
+    view->base = wanted->base;
+    view->offset = wanted->offset;
+    for (int32_t axis = 0; axis < rank; axis++) {
+        view->numbers[axis] = wanted->shape[axis];
+        view->numbers[rank + axis] = wanted->strides[axis];
+    }
+    tn_value result = NULL;
+    tn_lower_keep(lowering, &view->node, TN_KIND_VIEW, &result);
+    return result;
 }
 
 tn_value tn_lower_view(tn_lowering *lowering, tn_value base, tn_layout layout) {
+    if (tn_lowering_has_stopped(lowering)) {
+        return lowering->graph->poison;
+    }
     if (!layout.offset && has_shape(base->type, layout) && tn_layout_is_dense(layout)) {
         return base;
     }
-    /* An axis of extent 1 gets its dense stride, so that equal views look equal. */
-    int64_t strides[TN_MAX_RANK];
-    int64_t dense[TN_MAX_RANK];
-    tn_layout_strides(layout, strides);
-    tn_layout_strides((tn_layout){.rank = layout.rank, .shape = layout.shape}, dense);
-    for (int32_t axis = 0; axis < layout.rank; axis++) {
-        strides[axis] = layout.shape[axis] == 1 ? dense[axis] : strides[axis];
+    window wanted;
+    wanted.base = base;
+    wanted.rank = layout.rank;
+    wanted.offset = layout.offset;
+    uint64_t hash = tn_hash_word(tn_hash_word(0, base->id), (uint64_t)layout.offset);
+    int64_t count = 1;
+    for (int32_t axis = layout.rank - 1; axis >= 0; axis--) {
+        int64_t extent = wanted.shape[axis] = layout.shape[axis];
+        /* An axis of extent 1 gets its dense stride, so that equal views look equal. */
+        wanted.strides[axis] = layout.strides && extent != 1 ? layout.strides[axis] : count;
+        hash = tn_hash_word(tn_hash_word(hash, (uint64_t)extent), (uint64_t)wanted.strides[axis]);
+        count *= extent;
     }
-    const tn_attr attrs[] = {TN_INTS("shape", layout.shape, layout.rank),
-                             TN_INTS("strides", strides, layout.rank),
-                             TN_INTS("offsets", &layout.offset, 1)};
-    return tn_lower_spec(lowering, &(tn_node_spec){&view_def, TN_ROLE_PRIMAL, &base, 1, attrs, 3});
+    if (count == 0) {
+        return tn_lower_empty(lowering, (tn_type){base->type.dtype, layout.rank, layout.shape});
+    }
+    view_node *known = tn_index_find(&lowering->views, hash, shows_window, &wanted);
+    return known ? &known->result : add_view(lowering, &wanted, hash);
 }
 
 tn_value tn_lower_whole(tn_lowering *lowering, tn_value value) {
@@ -110,13 +170,13 @@ static tn_value lower_reshape(tn_lowering *lowering, tn_value x, tn_type type) {
     return tn_lower_view(lowering, tn_lower_whole(lowering, x), tn_dense_layout(type));
 }
 
-static tn_value lower_restride(tn_lowering *lowering, const tn_node *node) {
+static tn_value lower_restride(tn_lowering *lowering, const tn_node *node, tn_value x) {
     static const char *const list_names[] = {"permutation", "broadcast_dimensions", "strides",
                                              "dimensions"};
     tn_op op = node->def->number;
     tn_type type = node->results[0].type;
     window old;
-    open_window(node->operands[0], &old);
+    open_window(x, &old);
     int32_t count = 0;
     const int64_t *list = tn_node_ints(node, list_names[op - TN_OP_TRANSPOSE], &count);
     int64_t strides[TN_MAX_RANK] = {0};
@@ -140,6 +200,19 @@ static tn_value lower_restride(tn_lowering *lowering, const tn_node *node) {
     }
     return tn_lower_view(lowering, old.base,
                          (tn_layout){type.rank, type.shape, strides, old.offset});
+}
+
+bool tn_op_is_view(tn_op op) {
+    return op == TN_OP_RESHAPE || (op >= TN_OP_TRANSPOSE && op <= TN_OP_REVERSE);
+}
+
+tn_value tn_lower_view_op(tn_lowering *lowering, const tn_node *node, tn_value x) {
+    tn_type type = node->results[0].type;
+    if (tn_type_count(type) == 0) {
+        return tn_lower_empty(lowering, type);
+    }
+    return node->def->number == TN_OP_RESHAPE ? lower_reshape(lowering, x, type)
+                                              : lower_restride(lowering, node, x);
 }
 
 static tn_value assemble(tn_lowering *lowering, tn_type type, const tn_value *pieces, size_t count,
@@ -231,21 +304,13 @@ static tn_value lower_pad(tn_lowering *lowering, const tn_node *node) {
 }
 
 bool tn_lower_shape_op(tn_lowering *lowering, tn_node *node, tn_value *out_results) {
-    switch (node->def->number) {
-    case TN_OP_VIEW:
-        tn_lower_keep(lowering, node, TN_KIND_VIEW, out_results);
+    if (tn_op_is_view(node->def->number)) {
+        out_results[0] = tn_lower_view_op(lowering, node, node->operands[0]);
         return true;
+    }
+    switch (node->def->number) {
     case TN_OP_ASSEMBLE:
         tn_lower_keep(lowering, node, TN_KIND_ASSEMBLE, out_results);
-        return true;
-    case TN_OP_RESHAPE:
-        out_results[0] = lower_reshape(lowering, node->operands[0], node->results[0].type);
-        return true;
-    case TN_OP_TRANSPOSE:
-    case TN_OP_BROADCAST:
-    case TN_OP_SLICE:
-    case TN_OP_REVERSE:
-        out_results[0] = lower_restride(lowering, node);
         return true;
     case TN_OP_CONCATENATE:
         out_results[0] =

@@ -214,18 +214,27 @@ static bool infer_role(tn_node *node) {
 
 static bool append_node(tn_graph *graph, tn_node *node) {
     tn_block *block = node->block;
-    node->results =
-        tn_arena_copy(&graph->arena, node->results, node->result_count, sizeof(*node->results));
-    if (!node->results || block->value_count > UINT32_MAX / 2 ||
-        !TN_PUSH(&graph->arena, &block->nodes, node)) {
+    if (block->value_count > UINT32_MAX / 2 || !TN_PUSH(&graph->arena, &block->nodes, node)) {
         return run_out_of_memory(graph);
     }
     node->index = (uint32_t)block->nodes.count - 1;
     for (uint32_t i = 0; i < node->result_count; i++) {
         node->results[i].id = block->value_count++;
     }
-    block->has_effects |= tn_node_has_effects(node);
-    return !node->def->owner || tn_graph_keep(graph, node->def->owner);
+    block->has_effects |= node->has_effects;
+    return true;
+}
+
+static bool finish_node(tn_graph *graph, tn_node *node) {
+    node->results =
+        tn_arena_copy(&graph->arena, node->results, node->result_count, sizeof(*node->results));
+    node->has_effects = node->def->flags & TN_OP_EFFECT;
+    for (size_t i = 0; i < node->attr_count; i++) {
+        const tn_attr *attr = &node->attrs[i];
+        node->has_effects |= attr->kind == TN_ATTR_BLOCK && attr->block->has_effects;
+    }
+    return (node->results || run_out_of_memory(graph)) && append_node(graph, node) &&
+           (!node->def->owner || tn_graph_keep(graph, node->def->owner));
 }
 
 tn_node *tn_emit_spec(tn_graph *graph, const tn_node_spec *spec) {
@@ -236,7 +245,7 @@ tn_node *tn_emit_spec(tn_graph *graph, const tn_node_spec *spec) {
     *node = (tn_node){.def = spec->def, .block = graph->current, .role = spec->role};
     bool is_valid = take_operands(graph, node, spec) && take_attrs(graph, node, spec) &&
                     (node->role == TN_ROLE_PRIMAL ? infer_primal(node) : infer_role(node)) &&
-                    !graph->error && append_node(graph, node);
+                    !graph->error && finish_node(graph, node);
     return is_valid ? node : NULL;
 }
 
@@ -304,4 +313,25 @@ tn_node *tn_emit_like(const tn_node *node, const tn_value *operands) {
         .attr_count = node->attr_count,
     };
     return tn_emit_spec(tn_node_graph(node), &spec);
+}
+
+tn_node *tn_emit_copy(tn_graph *graph, const tn_node *node, const tn_value *operands) {
+    size_t bytes = sizeof(*node) + node->result_count * sizeof(*node->results) +
+                   node->operand_count * sizeof(tn_value);
+    tn_node *copy = tn_graph_allocate(graph, 1, bytes);
+    if (!copy) {
+        return NULL;
+    }
+    *copy = *node;
+    copy->block = graph->current;
+    copy->twin = NULL;
+    copy->results = (struct tn_value_record *)(copy + 1);
+    copy->operands = (tn_value *)(copy->results + node->result_count);
+    for (size_t i = 0; i < node->result_count; i++) {
+        copy->results[i] = (struct tn_value_record){.node = copy, .type = node->results[i].type};
+    }
+    for (size_t i = 0; i < node->operand_count; i++) {
+        copy->operands[i] = operands[i];
+    }
+    return append_node(graph, copy) ? copy : NULL;
 }

@@ -66,6 +66,7 @@ struct tn_node {
     uint32_t operand_count;
     uint32_t result_count;
     uint32_t attr_count;
+    bool has_effects; /* its op has TN_OP_EFFECT, or one in its bodies has */
     tn_value *operands;
     struct tn_value_record *results;
     const tn_attr *attrs;
@@ -183,6 +184,10 @@ tn_value tn_emit(tn_graph *graph, tn_op op, const tn_value *operands, size_t ope
                  const tn_attr *attrs, size_t attr_count);
 /* The same op, role and attributes as `node`, which is of this graph, on other operands. */
 tn_node *tn_emit_like(const tn_node *node, const tn_value *operands);
+/* tn_emit_like, unchecked, for operands of the current block that have exactly the types of the
+ * node's. The copy shares its attributes and shapes. A node of another graph must have no body and
+ * no symbolic extent, and that graph must outlive this one. */
+tn_node *tn_emit_copy(tn_graph *graph, const tn_node *node, const tn_value *operands);
 /* Result `index`, or poison for a NULL node. */
 tn_value tn_result(tn_graph *graph, const tn_node *node, size_t index);
 
@@ -232,7 +237,6 @@ tn_object *tn_node_object(const tn_node *node, const char *name);
 tn_value tn_node_optional(const tn_node *node, size_t required, size_t which);
 /* How many of the last operands are captures. */
 size_t tn_node_capture_count(const tn_node *node);
-bool tn_node_has_effects(const tn_node *node);
 
 /* If every element of `value` is one known constant, seen through broadcasts and reshapes, that
  * element's bytes; else NULL. */
@@ -251,6 +255,15 @@ static inline tn_type tn_type_as(tn_type type, tn_dtype dtype) {
 bool tn_extent_matches(const tn_graph *graph, int64_t a, int64_t b);
 bool tn_shape_matches(const tn_graph *graph, tn_type a, tn_type b);
 bool tn_shape_is_known(tn_type type);
+
+static inline bool tn_types_equal(tn_type a, tn_type b) {
+    bool are_equal = a.dtype == b.dtype && a.rank == b.rank;
+    for (int32_t axis = 0; are_equal && a.shape != b.shape && axis < a.rank; axis++) {
+        are_equal = a.shape[axis] == b.shape[axis];
+    }
+    return are_equal;
+}
+
 /* The product of `count` extents. */
 int64_t tn_extent_product(tn_graph *graph, const int64_t *extents, size_t count);
 /* The number of elements of a known shape. */

@@ -62,15 +62,6 @@ size_t tn_node_capture_count(const tn_node *node) {
     return count;
 }
 
-bool tn_node_has_effects(const tn_node *node) {
-    for (size_t i = 0; i < node->attr_count; i++) {
-        if (node->attrs[i].kind == TN_ATTR_BLOCK && node->attrs[i].block->has_effects) {
-            return true;
-        }
-    }
-    return node->def->flags & TN_OP_EFFECT;
-}
-
 const void *tn_value_splat(tn_value value) {
     /* Bounded, so that a long chain of views does not make its users quadratic. */
     for (int steps = 0; value && steps < 16; steps++) {

@@ -131,7 +131,8 @@ struct tn_op_def {
                       tn_value *out_cotangents);
     /* Towards the core set, never in a circle. It may decline, by recording nothing and leaving the
      * first result NULL. When lowering, all extents are known; a composite's must also work on
-     * symbolic ones, because derivatives and the text writer use it. */
+     * symbolic ones, because derivatives and the text writer use it. It may look at how an operand
+     * was computed only if that is a scalar or a splat: nodes that differ in others share it. */
     tn_decomposition decompose;
     const tn_roles *roles;
     /* Records the tn_assert calls that find bad data in the operands, whichever kernel then runs.

@@ -75,7 +75,7 @@ static void lift_node(const lifter *self, const tn_node *node, const lifted *ope
         out_results[0] = operands[0];
         return;
     }
-    if (varies && is_scalar && node->def->number == TN_OP_CASE && !tn_node_has_effects(node)) {
+    if (varies && is_scalar && node->def->number == TN_OP_CASE && !node->has_effects) {
         lift_case(self, node, operands, out_results);
         return;
     }

@@ -34,7 +34,7 @@ static bool *find_varying_nodes(const derivative *self) {
     }
     for (size_t i = 0; i < joint->nodes.count; i++) {
         const tn_node *node = joint->nodes.items[i];
-        varying[i] = varying[i] || tn_node_has_effects(node) || node->def->guard;
+        varying[i] = varying[i] || node->has_effects || node->def->guard;
         for (uint32_t k = 0; k < node->operand_count; k++) {
             varying[i] = varying[i] || varying[node->operands[k]->node->index];
         }

@@ -110,7 +110,7 @@ static bool add_effects(tn_source *source, tn_arena *arena) {
         for (size_t j = 0; j < node->operand_count; j++) {
             marks[i] |= marks[node->operands[j]->node->index];
         }
-        live[i] |= tn_node_has_effects(node) && !tn_op_is_collective(op) &&
+        live[i] |= node->has_effects && !tn_op_is_collective(op) &&
                    marks[i] <= (op == TN_OP_DYNAMIC_TRUNCATE ? USES_OTHER_VARIABLE : 0);
     }
     tn_spread_liveness(block, live, false);

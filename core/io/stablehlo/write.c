@@ -50,7 +50,7 @@ static bool open_scope(hlo_writer *writer, const tn_block *block, const tn_value
         const tn_node *node = block->nodes.items[i];
         bool is_dropped =
             node == left_out || (writer->decompose && node->def->number == TN_OP_ASSERT);
-        live[i] = live[i] || (tn_node_has_effects(node) && !is_dropped);
+        live[i] = live[i] || (node->has_effects && !is_dropped);
         for (size_t j = 0; live[i] && j < node->operand_count; j++) {
             live[node->operands[j]->node->index] = true;
         }
