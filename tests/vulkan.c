@@ -130,8 +130,9 @@ END_TEST
 START_TEST(half_products_equal_single_ones_in_every_layout) {
     start("");
     bool is_software = tn_device_describe(device)->rank == 0;
-    const int64_t shapes[][3] = {
-        {136, 72, 40}, {2296, 2040, 584}, {1144, 1528, 72}, {248, 504, 4168}};
+    const int64_t shapes[][3] = {{136, 72, 40},    {2296, 2040, 584}, {1144, 1528, 72},
+                                 {248, 504, 4168}, {2296, 2040, 24},  {2296, 2040, 32},
+                                 {2296, 2040, 64}, {2295, 2039, 99},  {2296, 2039, 104}};
     for (size_t i = 0; i < (is_software ? 1 : sizeof(shapes) / sizeof(shapes[0])); i++) {
         int64_t rows = shapes[i][0];
         int64_t columns = shapes[i][1];

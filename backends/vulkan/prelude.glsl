@@ -42,10 +42,13 @@ layout(push_constant) uniform Arguments { u64 words[ARGUMENT_COUNT]; } arguments
 POINTER(4) Bits32 { uint value; };
 POINTER(8) Bits64 { uvec2 value; };
 POINTER(16) Bits128 { uvec4 value; };
+POINTER(16) Input128 { readonly uvec4 value; };
 
 #define load_32(address) Bits32(address).value
 #define load_64(address) Bits64(address).value
 #define load_128(address) Bits128(address).value
+/* Of memory that no thread writes. Unlike other loads, it may stay in flight across a barrier. */
+#define load_input_128(address) Input128(address).value
 #define store_32(address, x) Bits32(address).value = x
 #define store_64(address, x) Bits64(address).value = x
 #define store_128(address, x) Bits128(address).value = x

@@ -1,5 +1,9 @@
 /* The product of 16-bit floats on cooperative matrices. Subgroups form a grid over the tile. Slabs
- * lie in shared memory as they do in the operands, so that fetching one is a plain copy. */
+ * lie in shared memory as they do in the operands, so that fetching one is a plain copy.
+ *
+ * Three slabs are under way: one is multiplied, the next waits in registers, and the third is being
+ * fetched. The main loop has no test of bounds, because a driver would make each thread wait for
+ * its loads there. So the one slab that may be partial, the last, is taken first. */
 
 #define SUBGROUPS (WORKGROUP_SIZE / SUBGROUP_SIZE)
 #define SUBGROUP_COLUMNS (SUBGROUPS / SUBGROUP_ROWS)
@@ -14,6 +18,7 @@
 #define RIGHT_START SLAB_RUNS(LEFT_ALONG_K, TILE_ROWS)
 #define LEFT_RUNS (TILE_ROWS * TILE_DEPTH / 8 / WORKGROUP_SIZE)
 #define RIGHT_RUNS (TILE_COLUMNS * TILE_DEPTH / 8 / WORKGROUP_SIZE)
+#define STEPS (TILE_DEPTH / MATRIX_K)
 #define MATRIX_QUADS (MATRIX_M * MATRIX_N / 4)
 
 shared uvec4 slabs[RIGHT_START + SLAB_RUNS(RIGHT_ALONG_K, TILE_COLUMNS)];
@@ -23,7 +28,12 @@ shared vec4 finished[SUBGROUPS * MATRIX_QUADS];
 uvec2 run_place(Operand operand, uint extent, uint run) {
     uint index = run * WORKGROUP_SIZE + THREAD_ID;
     if (operand.along_k) {
-        return uvec2(index / (TILE_DEPTH / 8), index % (TILE_DEPTH / 8) * 8u);
+        uint line = index / (TILE_DEPTH / 8);
+#if TILE_DEPTH == 32
+        /* Eight threads store at once, and lines four apart fall in different banks. */
+        line = line & ~7u | (line & 1u) << 2 | line >> 1 & 3u;
+#endif
+        return uvec2(line, index % (TILE_DEPTH / 8) * 8u);
     }
     return uvec2(index % (extent / 8u) * 8u, index / (extent / 8u));
 }
@@ -32,78 +42,141 @@ uint slab_index(bool along_k, uint pitch, uvec2 place) {
     return along_k ? place.x * pitch + place.y / 8u : place.y * pitch + place.x / 8u;
 }
 
-/* `next` is the run's address, and moves on to the same run of the following slab. */
-uvec4 fetch(Operand operand, uvec2 place, uint end, inout u64 next) {
+/* A thread's share of both operands' slabs. */
+struct Runs {
+    uvec4 left[LEFT_RUNS];
+    uvec4 right[RIGHT_RUNS];
+};
+
+/* The run at (outer, k), or zeros past the end of the sum. */
+uvec4 fetch(Operand operand, uvec2 place, uint end) {
     uvec4 run = uvec4(0);
     if (!operand.in_vectors) {
         UNROLL for (uint i = 0u; i < 8u; i++) {
             run[i / 2u] |= uint(run_element(operand, place.x, place.y, end, i)) << i % 2u * 16u;
         }
     } else if (place.y < end) {
-        run = load_128(next);
+        run = load_input_128(vector_address(operand, place.x, place.y, 8u));
     }
-    next += (operand.along_k ? 2ul : operand.matrix.inner_stride) * TILE_DEPTH;
     return run;
 }
 
-uvec4 left_runs[LEFT_RUNS];
-uvec4 right_runs[RIGHT_RUNS];
-u64 left_next[LEFT_RUNS];
-u64 right_next[RIGHT_RUNS];
+#define LEFT_PLACE(k) (uvec2(tile.row, k) + run_place(left, TILE_ROWS, run))
+#define RIGHT_PLACE(k) (uvec2(tile.column, k) + run_place(right, TILE_COLUMNS, run))
+
+Runs fetch_slabs(Tile tile, Operand left, Operand right, uint k) {
+    Runs runs;
+    UNROLL for (uint run = 0u; run < LEFT_RUNS; run++) {
+        runs.left[run] = fetch(left, LEFT_PLACE(k), tile.end);
+    }
+    UNROLL for (uint run = 0u; run < RIGHT_RUNS; run++) {
+        runs.right[run] = fetch(right, RIGHT_PLACE(k), tile.end);
+    }
+    return runs;
+}
+
+/* Of the runs fetched last. Working them out anew for each slab costs a tenth of the time. */
+u64 left_addresses[LEFT_RUNS];
+u64 right_addresses[RIGHT_RUNS];
 
 void find_first_slabs(Tile tile, Operand left, Operand right) {
     UNROLL for (uint run = 0u; run < LEFT_RUNS; run++) {
-        uvec2 place = uvec2(tile.row, tile.first) + run_place(left, TILE_ROWS, run);
-        left_next[run] = vector_address(left, place.x, place.y, 8u);
+        uvec2 place = LEFT_PLACE(tile.first);
+        left_addresses[run] = vector_address(left, place.x, place.y, 8u);
     }
     UNROLL for (uint run = 0u; run < RIGHT_RUNS; run++) {
-        uvec2 place = uvec2(tile.column, tile.first) + run_place(right, TILE_COLUMNS, run);
-        right_next[run] = vector_address(right, place.x, place.y, 8u);
+        uvec2 place = RIGHT_PLACE(tile.first);
+        right_addresses[run] = vector_address(right, place.x, place.y, 8u);
     }
 }
 
-void fetch_slabs(Tile tile, Operand left, Operand right, uint k) {
+uvec4 fetch_on(Operand operand, uvec2 place, uint end, uint advance, inout u64 address) {
+    address += (operand.along_k ? 2ul : operand.matrix.inner_stride) * u64(advance);
+    return operand.in_vectors ? load_input_128(address) : fetch(operand, place, end);
+}
+
+/* The whole slabs at `k`, which is `advance` beyond those fetched last. */
+Runs fetch_next_slabs(Tile tile, Operand left, Operand right, uint k, uint advance) {
+    Runs runs;
     UNROLL for (uint run = 0u; run < LEFT_RUNS; run++) {
-        uvec2 place = uvec2(tile.row, k) + run_place(left, TILE_ROWS, run);
-        left_runs[run] = fetch(left, place, tile.end, left_next[run]);
+        runs.left[run] = fetch_on(left, LEFT_PLACE(k), tile.end, advance, left_addresses[run]);
     }
     UNROLL for (uint run = 0u; run < RIGHT_RUNS; run++) {
-        uvec2 place = uvec2(tile.column, k) + run_place(right, TILE_COLUMNS, run);
-        right_runs[run] = fetch(right, place, tile.end, right_next[run]);
+        runs.right[run] = fetch_on(right, RIGHT_PLACE(k), tile.end, advance, right_addresses[run]);
     }
+    return runs;
 }
 
-void share_slabs(Operand left, Operand right) {
+void share_slabs(Operand left, Operand right, Runs runs) {
     UNROLL for (uint run = 0u; run < LEFT_RUNS; run++) {
         uint index = slab_index(left.along_k, LEFT_PITCH, run_place(left, TILE_ROWS, run));
-        slabs[index] = left_runs[run];
+        slabs[index] = runs.left[run];
     }
     UNROLL for (uint run = 0u; run < RIGHT_RUNS; run++) {
         uint index = slab_index(right.along_k, RIGHT_PITCH, run_place(right, TILE_COLUMNS, run));
-        slabs[RIGHT_START + index] = right_runs[run];
+        slabs[RIGHT_START + index] = runs.right[run];
     }
 }
 
 Sums sums[DOWN * ACROSS];
+Left down[STEPS][DOWN];
+Right across[STEPS][ACROSS];
 
-void multiply_slabs(uvec2 corner) {
-    UNROLL for (uint k = 0u; k < TILE_DEPTH; k += MATRIX_K) {
-        Right across[ACROSS];
+void load_step(uvec2 corner, uint step) {
+    uint k = step * MATRIX_K;
+    UNROLL for (uint j = 0u; j < ACROSS; j++) {
+        uint index =
+            slab_index(bool(RIGHT_ALONG_K), RIGHT_PITCH, uvec2(corner.x + j * MATRIX_N, k));
+        coopMatLoad(across[step][j], slabs, RIGHT_START + index, RIGHT_PITCH,
+                    LAYOUT(RIGHT_ALONG_K == 0));
+    }
+    UNROLL for (uint i = 0u; i < DOWN; i++) {
+        uint index = slab_index(bool(LEFT_ALONG_K), LEFT_PITCH, uvec2(corner.y + i * MATRIX_M, k));
+        coopMatLoad(down[step][i], slabs, index, LEFT_PITCH, LAYOUT(LEFT_ALONG_K != 0));
+    }
+}
+
+void multiply_step(uint step) {
+    UNROLL for (uint i = 0u; i < DOWN; i++) {
         UNROLL for (uint j = 0u; j < ACROSS; j++) {
-            uint index =
-                slab_index(bool(RIGHT_ALONG_K), RIGHT_PITCH, uvec2(corner.x + j * MATRIX_N, k));
-            coopMatLoad(across[j], slabs, RIGHT_START + index, RIGHT_PITCH,
-                        LAYOUT(RIGHT_ALONG_K == 0));
-        }
-        UNROLL for (uint i = 0u; i < DOWN; i++) {
-            Left down;
-            uint index = slab_index(bool(LEFT_ALONG_K), LEFT_PITCH, uvec2(corner.y + i * MATRIX_M, k));
-            coopMatLoad(down, slabs, index, LEFT_PITCH, LAYOUT(LEFT_ALONG_K != 0));
-            UNROLL for (uint j = 0u; j < ACROSS; j++) {
-                sums[i * ACROSS + j] = coopMatMulAdd(down, across[j], sums[i * ACROSS + j]);
-            }
+            sums[i * ACROSS + j] =
+                coopMatMulAdd(down[step][i], across[step][j], sums[i * ACROSS + j]);
         }
     }
+}
+
+/* With the first step loaded, multiplies all but the last, which then no longer needs the slabs. */
+void drain_slabs(uvec2 corner) {
+    UNROLL for (uint step = 1u; step < STEPS; step++) {
+        load_step(corner, step);
+        multiply_step(step - 1u);
+    }
+    BARRIER();
+}
+
+void multiply_tile(Tile tile, uvec2 corner) {
+    Operand left = LEFT(tile.batch);
+    Operand right = RIGHT(tile.batch);
+    uint last = tile.first + (max(tile.end - tile.first, 1u) - 1u) / TILE_DEPTH * TILE_DEPTH;
+    Runs partial = fetch_slabs(tile, left, right, last);
+    Runs waiting = fetch_slabs(tile, left, right, tile.first);
+    share_slabs(left, right, partial);
+    BARRIER();
+    load_step(corner, 0u);
+    find_first_slabs(tile, left, right);
+    [[dont_unroll]] for (uint k = tile.first + TILE_DEPTH; k <= last; k += TILE_DEPTH) {
+        /* The last turn has nothing left to fetch, and repeats the one before. */
+        uint advance = k < last ? TILE_DEPTH : 0u;
+        Runs coming = fetch_next_slabs(tile, left, right, k - TILE_DEPTH + advance, advance);
+        drain_slabs(corner);
+        share_slabs(left, right, waiting);
+        multiply_step(STEPS - 1u);
+        BARRIER();
+        load_step(corner, 0u);
+        waiting = coming;
+    }
+    drain_slabs(corner);
+    multiply_step(STEPS - 1u);
 }
 
 /* Which thread holds which sum is the driver's secret, so they pass through shared memory. A
@@ -134,20 +207,10 @@ KERNEL {
                          gl_SubgroupID % SUBGROUP_ROWS * DOWN * MATRIX_M);
     for (uint index = GROUP_ID; index < tile_count(); index += GROUP_COUNT) {
         Tile tile = tile_at(index);
-        Operand left = LEFT(tile.batch);
-        Operand right = RIGHT(tile.batch);
         UNROLL for (uint i = 0u; i < DOWN * ACROSS; i++) {
             sums[i] = Sums(0.0);
         }
-        find_first_slabs(tile, left, right);
-        fetch_slabs(tile, left, right, tile.first);
-        [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
-            share_slabs(left, right);
-            BARRIER();
-            fetch_slabs(tile, left, right, k + TILE_DEPTH);
-            multiply_slabs(corner);
-            BARRIER();
-        }
+        multiply_tile(tile, corner);
         store_tile(tile, corner);
     }
 }
