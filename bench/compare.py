@@ -7,6 +7,7 @@ The peers need torch, jax and safetensors. Exit status: 0 when everything ran an
 import argparse
 import html
 import json
+import math
 import os
 import subprocess
 import sys
@@ -14,6 +15,8 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from peer import Task, judge_losses, judge_tensors
 
 Record = dict[str, Any]
 
@@ -42,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--backend",
         action="append",
-        help="cpu (the default), cuda or vulkan; may be repeated, and the peers check the first",
+        help="cpu (the default), cuda or vulkan; may be repeated",
     )
     parser.add_argument("--peer", action="append", choices=PEERS, help="may be repeated")
     parser.add_argument("--size", choices=["small", "cpu", "gpu"])
@@ -54,8 +57,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run_tenon(
-    arguments: argparse.Namespace, backend: str, deterministic: bool, folder: str | None
+    arguments: argparse.Namespace, backend: str, deterministic: bool, folder: Path
 ) -> tuple[list[Record], bool]:
+    folder.mkdir()
     command = [str(arguments.tenon), "bench", "--json", *arguments.workloads]
     for option, value in (("size", arguments.size), ("scale", arguments.scale), ("save", folder)):
         command += [f"--{option}={value}"] if value else []
@@ -87,16 +91,41 @@ def run_peers(script: str, order: Record) -> tuple[list[Record], bool]:
     return [json.loads(line) for line in lines], done.returncode == 0
 
 
-def measure(arguments: argparse.Namespace, folder: str) -> tuple[dict[str, Comparison], bool]:
+def judge_run(first: Task, other: Task) -> Record:
+    """Holds another run of Tenon's to the first, which the peers have checked."""
+    if first.tenon["losses"]:
+        return judge_losses(first, other.tenon["losses"])
+    if not first.file("results").exists():
+        return {}
+    # Only now, so that this process holds none of PyTorch's memory while anything is timed.
+    from safetensors.torch import load_file
+
+    results = load_file(other.file("results"))
+    differences = [
+        float((results[name].float() - want.float()).norm() / want.float().norm())
+        if results[name].shape == want.shape
+        else math.inf
+        for name, want in load_file(first.file("results")).items()
+    ]
+    return judge_tensors(first, differences)
+
+
+def measure(arguments: argparse.Namespace, root: Path) -> tuple[dict[str, Comparison], bool]:
     backends, peers = arguments.backend or ["cpu"], arguments.peer or PEERS
-    runs = [run_tenon(arguments, backends[0], False, folder)]
-    runs += [run_tenon(arguments, backend, False, None) for backend in backends[1:]]
-    runs += [run_tenon(arguments, b, True, None) for b in backends if arguments.deterministic]
+    modes = [False, True] if arguments.deterministic else [False]
+    setups = [(backend, mode) for mode in modes for backend in backends]
+    folders = [root / str(number) for number in range(len(setups))]
+    runs = [run_tenon(arguments, *s, folder) for s, folder in zip(setups, folders, strict=True)]
     on_gpu = backends[0].split(":")[0] not in ("cpu", "reference")
-    order = {"folder": folder, "on_gpu": on_gpu, "workloads": runs[0][0], "peers": peers}
+    order = {"folder": str(folders[0]), "on_gpu": on_gpu, "workloads": runs[0][0], "peers": peers}
     if runs[0][0]:
         runs += [run_peers("torch_peer.py", order)]
         runs += [run_peers("jax_peer.py", order)] if "jax" in peers else []
+    firsts = {record["workload"]: Task(folders[0], on_gpu, record) for record in runs[0][0]}
+    for folder, (records, _) in zip(folders[1:], runs[1:], strict=False):
+        for record in records:
+            first = firsts.get(record["workload"])
+            record |= judge_run(first, Task(folder, on_gpu, record)) if first else {}
     comparisons: dict[str, Comparison] = {}
     for record in (record for records, _ in runs for record in records):
         comparison = comparisons.setdefault(record["workload"], Comparison())
@@ -175,7 +204,7 @@ def draw_chart(comparisons: dict[str, Comparison]) -> str:
 def main() -> int:
     arguments = parse_arguments()
     with tempfile.TemporaryDirectory(prefix="tenon-bench-") as folder:
-        comparisons, all_ran = measure(arguments, folder)
+        comparisons, all_ran = measure(arguments, Path(folder))
     print_table(comparisons)
     if arguments.json:
         figures = {name: vars(comparison) for name, comparison in comparisons.items()}
@@ -183,6 +212,7 @@ def main() -> int:
     if arguments.chart:
         arguments.chart.write_text(draw_chart(comparisons))
     agreed = all(peer.get("agrees") for each in comparisons.values() for peer in each.peers)
+    agreed &= all(run.get("agrees", True) for each in comparisons.values() for run in each.tenon)
     return 0 if all_ran and agreed else 1
 
 

@@ -65,17 +65,26 @@ def _time_steps(runner: Runner, count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def _check(task: Task, runner: Runner, results: Results) -> tuple[float, float]:
-    """The largest difference from Tenon, and how large it may be."""
-    narrow = task.tenon["dtype"] != "f32"
+def judge_tensors(task: Task, differences: Iterable[float]) -> dict[str, Any]:
+    return _verdict(differences, TENSOR_TOLERANCE[task.tenon["dtype"] != "f32"])
+
+
+def judge_losses(task: Task, losses: Iterable[float]) -> dict[str, Any]:
+    differences = (abs(a / b - 1) for a, b in zip(losses, task.tenon["losses"], strict=True))
+    return _verdict(differences, LOSS_TOLERANCE[task.tenon["dtype"] != "f32"])
+
+
+def _verdict(differences: Iterable[float], tolerance: float) -> dict[str, Any]:
+    largest = max((math.inf if math.isnan(d) else d for d in differences), default=0)
+    return {"difference": largest, "agrees": largest <= tolerance}
+
+
+def _check(task: Task, runner: Runner, results: Results) -> dict[str, Any]:
     if not task.tenon["losses"]:
-        differences, tolerance = runner.differences(results), TENSOR_TOLERANCE[narrow]
-    else:
-        losses = [float(results["loss"])]
-        losses += [float(runner.step()["loss"]) for _ in range(LOSS_STEPS - 1)]
-        differences = [abs(a / b - 1) for a, b in zip(losses, task.tenon["losses"], strict=True)]
-        tolerance = LOSS_TOLERANCE[narrow]
-    return max((math.inf if math.isnan(d) else d for d in differences), default=0), tolerance
+        return judge_tensors(task, runner.differences(results))
+    losses = [float(results["loss"])]
+    losses += [float(runner.step()["loss"]) for _ in range(LOSS_STEPS - 1)]
+    return judge_losses(task, losses)
 
 
 def measure(task: Task, runner: Runner) -> dict[str, Any]:
@@ -84,7 +93,7 @@ def measure(task: Task, runner: Runner) -> dict[str, Any]:
     results = runner.step()
     runner.wait(results)
     first = time.perf_counter() - start
-    difference, tolerance = _check(task, runner, results)
+    verdict = _check(task, runner, results)
     del results
     warm = [_time_steps(runner, 1) for _ in range(3)][-1]
     runner.reset_peak()
@@ -95,9 +104,7 @@ def measure(task: Task, runner: Runner) -> dict[str, Any]:
         "median_ms": statistics.median(times) * 1e3,
         "first_step_ms": first * 1e3,
         "peak_mib": runner.peak_bytes() / 2**20,
-        "difference": difference,
-        "agrees": difference <= tolerance,
-    }
+    } | verdict
 
 
 def emit(record: Mapping[str, Any]) -> None:
