@@ -7,7 +7,6 @@ The peers need torch, jax and safetensors. Exit status: 0 when everything ran an
 import argparse
 import html
 import json
-import math
 import os
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from peer import Task, judge_losses, judge_tensors
+from peer import Task, judge_losses, judge_tensors, relative_difference
 
 Record = dict[str, Any]
 
@@ -101,13 +100,8 @@ def judge_run(first: Task, other: Task) -> Record:
     from safetensors.torch import load_file
 
     results = load_file(other.file("results"))
-    differences = [
-        float((results[name].float() - want.float()).norm() / want.float().norm())
-        if results[name].shape == want.shape
-        else math.inf
-        for name, want in load_file(first.file("results")).items()
-    ]
-    return judge_tensors(first, differences)
+    wanted = load_file(first.file("results"))
+    return judge_tensors(first, [relative_difference(results[n], wanted[n]) for n in wanted])
 
 
 def measure(arguments: argparse.Namespace, root: Path) -> tuple[dict[str, Comparison], bool]:

@@ -65,6 +65,13 @@ def _time_steps(runner: Runner, count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
+def relative_difference(result: Any, wanted: Any) -> float:
+    """The relative RMS difference of two PyTorch tensors."""
+    if result.shape != wanted.shape:
+        return math.inf
+    return float((result.detach().float() - wanted.float()).norm() / wanted.float().norm())
+
+
 def judge_tensors(task: Task, differences: Iterable[float]) -> dict[str, Any]:
     return _verdict(differences, TENSOR_TOLERANCE[task.tenon["dtype"] != "f32"])
 

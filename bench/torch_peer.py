@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peer import Results, Runner, Task, emit, read_tasks, serve
+from peer import Results, Runner, Task, emit, read_tasks, relative_difference, serve
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
@@ -272,8 +272,7 @@ def make_runner(task: Task, peer: str) -> Runner:
 
     def differences(results: Results) -> list[float]:
         return [
-            float((results[name].detach().float() - want.float()).norm() / want.float().norm())
-            for name, want in load(task, "results").items()
+            relative_difference(results[name], want) for name, want in load(task, "results").items()
         ]
 
     if task.on_gpu:

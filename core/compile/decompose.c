@@ -15,12 +15,8 @@ typedef struct decomposition {
 
 /* A user's rule may depend on its context, and a body or a new extent is never met again. */
 static bool may_share(const tn_node *node) {
-    for (size_t i = 0; i < node->attr_count; i++) {
-        if (node->attrs[i].kind == TN_ATTR_BLOCK) {
-            return false;
-        }
-    }
-    return !node->def->owner && !node->has_effects && node->operand_count <= MOST_SHARED_OPERANDS;
+    return !node->def->owner && !tn_node_has_body(node) && !node->has_effects &&
+           node->operand_count <= MOST_SHARED_OPERANDS;
 }
 
 /* The operands of which a rule sees only the type. */
@@ -61,17 +57,6 @@ static bool fits(const void *item, const void *key) {
     return is_same;
 }
 
-static bool check_results(const tn_node *node, const tn_value *results) {
-    for (size_t i = 0; i < node->result_count; i++) {
-        tn_type type = node->results[i].type;
-        if (!results[i] || results[i]->type.dtype != type.dtype ||
-            !tn_shape_matches(tn_node_graph(node), results[i]->type, type)) {
-            return tn_rule_fail(node, "its decomposition gives result %zu another type", i);
-        }
-    }
-    return true;
-}
-
 /* NULL once the graph has failed. */
 static decomposition *record(tn_lowering *lowering, const decomposition *wanted) {
     tn_graph *graph = lowering->graph;
@@ -89,8 +74,7 @@ static decomposition *record(tn_lowering *lowering, const decomposition *wanted)
         operands[i] = passes(wanted, i) ? tn_block_parameter(graph, operand->type) : operand;
     }
     stand_in->operands = operands;
-    bool exists = !graph->error && tn_decompose(stand_in, results) && !graph->error &&
-                  check_results(stand_in, results);
+    bool exists = !graph->error && tn_decompose(stand_in, results);
     body = tn_block_end(graph, body, results, exists ? stand_in->result_count : 0);
     if (exists && lowering->block->captures.count) {
         tn_rule_fail(stand_in, "its decomposition uses a value that is not an operand");

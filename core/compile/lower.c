@@ -193,17 +193,12 @@ tn_value tn_lower_op(tn_lowering *lowering, tn_op op, const tn_value *operands,
 
 /* Whether the shape rule would only say again what it said when the node was recorded. */
 static bool keeps_its_types(const tn_node *node, const tn_value *operands) {
-    for (size_t i = 0; i < node->attr_count; i++) {
-        if (node->attrs[i].kind == TN_ATTR_BLOCK) {
-            return false;
-        }
-    }
     for (size_t i = 0; i < node->operand_count; i++) {
         if (!tn_types_equal(node->operands[i]->type, operands[i]->type)) {
             return false;
         }
     }
-    return !has_open_extent(node);
+    return !tn_node_has_body(node) && !has_open_extent(node);
 }
 
 /* Gives `values` the results of `first` and of its twins up to `node`, which serves for them. */

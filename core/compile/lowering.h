@@ -108,9 +108,7 @@ bool tn_simplify_empty(tn_lowering *lowering, const tn_node *node, tn_value *out
 
 /* Lowers the shape ops, to VIEW and ASSEMBLE. False for any other op. */
 bool tn_lower_shape_op(tn_lowering *lowering, tn_node *node, tn_value *out_results);
-/* Whether the op only changes strides, or failing that is a copy and a VIEW. */
-bool tn_op_is_view(tn_op op);
-/* Such an op on `x`, in place of the node's operand. The node may be of any graph. */
+/* A tn_op_is_view op on `x`, in place of the node's operand. The node may be of any graph. */
 tn_value tn_lower_view_op(tn_lowering *lowering, const tn_node *node, tn_value x);
 /* The dense value that `value` shows, and how. */
 tn_value tn_view_base(tn_value value);

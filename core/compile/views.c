@@ -202,10 +202,6 @@ static tn_value lower_restride(tn_lowering *lowering, const tn_node *node, tn_va
                          (tn_layout){type.rank, type.shape, strides, old.offset});
 }
 
-bool tn_op_is_view(tn_op op) {
-    return op == TN_OP_RESHAPE || (op >= TN_OP_TRANSPOSE && op <= TN_OP_REVERSE);
-}
-
 tn_value tn_lower_view_op(tn_lowering *lowering, const tn_node *node, tn_value x) {
     tn_type type = node->results[0].type;
     if (tn_type_count(type) == 0) {

@@ -235,6 +235,7 @@ const tn_block *tn_node_block(const tn_node *node, const char *name);
 tn_object *tn_node_object(const tn_node *node, const char *name);
 /* Optional operand number `which` after `required` others, or NULL; see <tenon/backend.h>. */
 tn_value tn_node_optional(const tn_node *node, size_t required, size_t which);
+bool tn_node_has_body(const tn_node *node);
 /* How many of the last operands are captures. */
 size_t tn_node_capture_count(const tn_node *node);
 

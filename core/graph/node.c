@@ -54,6 +54,15 @@ tn_value tn_node_optional(const tn_node *node, size_t required, size_t which) {
     return present >> which & 1 && at < node->operand_count ? node->operands[at] : NULL;
 }
 
+bool tn_node_has_body(const tn_node *node) {
+    for (size_t i = 0; i < node->attr_count; i++) {
+        if (node->attrs[i].kind == TN_ATTR_BLOCK) {
+            return true;
+        }
+    }
+    return false;
+}
+
 size_t tn_node_capture_count(const tn_node *node) {
     size_t count = 0;
     for (size_t i = 0; i < node->attr_count; i++) {

@@ -46,6 +46,11 @@ enum {
     TN_OP_LIMIT = TN_OP_FIRST_PRIVATE + 64,
 };
 
+/* Reshape, transpose, broadcast, slice and reverse, which only rearrange their operand. */
+static inline bool tn_op_is_view(tn_op op) {
+    return op >= TN_OP_RESHAPE && op <= TN_OP_REVERSE;
+}
+
 enum {
     TN_OP_ELEMENTWISE = 1 << 0, /* can be a node of a scalar body */
     /* Differentiated through its roles; it needs no linearize or transpose rule. */

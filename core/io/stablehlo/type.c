@@ -14,10 +14,7 @@ tn_dtype tn_hlo_find_dtype(hlo_word name) {
 }
 
 static bool is_same_type(const void *item, const void *key) {
-    const tn_type *a = item;
-    const tn_type *b = key;
-    return a->dtype == b->dtype && a->rank == b->rank &&
-           memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape) == 0;
+    return tn_types_equal(*(const tn_type *)item, *(const tn_type *)key);
 }
 
 static const tn_type *intern(hlo_scanner *scanner, tn_type type) {
