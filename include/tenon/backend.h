@@ -167,6 +167,11 @@ enum {
      * including it, in any grouping, as REDUCE_AXIS would. In an indexed fusion it runs along the
      * row, which then has exactly one axis. */
     TN_OP_SCAN_AXIS = 13,
+    /* (operands..., tables..., target [N, W]) {shape, reduced, tables, combiner, body} -> [N, W]. A
+     * ROW_SCATTER into `target`, which is dense, of indices and updates that it computes as an
+     * INDEXED_FUSION without reductions or scans would. The body's two results are the index, which
+     * is the same along the row, and the update. A row has W points, in row-major order. */
+    TN_OP_SCATTER_FUSION = 18,
 
     /* Elementwise ops, with the meaning that StableHLO and CHLO give them. Operands and result have
      * one shape. Those up to TN_OP_LAST_REQUIRED are in the core set. */
