@@ -1,8 +1,10 @@
 # What is particular to a backend; conformance covers the rest.
 KIT_TESTS = tests/backends/hazards tests/backends/kernel_cache tests/backends/kernel_pool
+KIT_TESTS += tests/backends/convolution_reader
 check_PROGRAMS += $(KIT_TESTS)
 TESTS += $(KIT_TESTS)
 check_PROGRAMS += tests/backends/compiling_threads
+tests_backends_convolution_reader_LDADD = backends/kit/libkit.la $(TEST_LIBS)
 tests_backends_hazards_LDADD = backends/kit/libkit.la $(TEST_LIBS)
 tests_backends_kernel_pool_LDADD = backends/kit/libkit.la $(TEST_LIBS)
 tests_backends_kernel_cache_LDADD = backends/kit/libkit.la $(TEST_LIBS)
