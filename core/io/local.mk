@@ -19,6 +19,7 @@ libcore_la_SOURCES += \
 	core/io/stablehlo/import/custom_call.c \
 	core/io/stablehlo/import/derived.c \
 	core/io/stablehlo/import/ops.c \
+	core/io/stablehlo/import/precision.c \
 	core/io/stablehlo/import/record.c core/io/stablehlo/import/record.h \
 	core/io/stablehlo/import/scan.c \
 	core/io/stablehlo/text/dense.c \

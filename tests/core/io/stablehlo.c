@@ -1,5 +1,6 @@
 /* The StableHLO reader through the C API: what it takes, what it refuses, and where it says so. */
 #include "core/base/memory.h"
+#include "core/graph/graph.h"
 #include "core/io/file.h"
 
 #include "tests/support/support.h"
@@ -58,6 +59,55 @@ START_TEST(what_exporters_print_gives_the_right_values) {
     ck_ok(try_text(text.data, text.length, device));
     tn_text_free(&text);
     tn_device_release(device);
+}
+END_TEST
+
+#define DOT(options)                                                                               \
+    "%y = stablehlo.dot_general %x, %x, contracting_dims = [1] x [0]" options                      \
+    " : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>"
+#define CONVOLUTION(precision)                                                                     \
+    "%y = stablehlo.convolution(%x, %x) dim_numbers = [b, f]x[i, o]->[b, f], window = {} "         \
+    "{batch_group_count = 1 : i64, feature_group_count = 1 : i64, precision_config = "             \
+    "[#stablehlo<precision DEFAULT>, #stablehlo<precision " precision ">]}"                        \
+    " : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>"
+
+static const struct {
+    const char *setting;
+    const char *op;
+    bool uses_tf32;
+} precisions[] = {
+    {"", DOT(""), false},
+    {"0", CONVOLUTION("DEFAULT"), false},
+    {"1", DOT(""), true},
+    {"1", DOT(", precision = [DEFAULT, HIGH]"), true},
+    {"1", DOT(", precision = [DEFAULT, HIGHEST]"), false},
+    {"1",
+     DOT(", algorithm = <lhs_precision_type = f32, rhs_precision_type = f32, accumulation_type = "
+         "f32, lhs_component_count = 1, rhs_component_count = 1, num_primitive_operations = 1, "
+         "allow_imprecise_accumulation = false>"),
+     false},
+    {"1", CONVOLUTION("DEFAULT"), true},
+    {"1", CONVOLUTION("HIGHEST"), false},
+};
+
+START_TEST(tf32_needs_the_users_leave_and_the_programs) {
+    setenv("TENON_TF32", precisions[_i].setting, 1);
+    tn_text text = {0};
+    tn_text_format(&text,
+                   "func.func @main(%%x: tensor<2x2xf32>) -> tensor<2x2xf32> {\n%s\n"
+                   "return %%y : tensor<2x2xf32> }",
+                   precisions[_i].op);
+    tn_module *module;
+    ck_ok(tn_module_parse("p", text.data, text.length, &module));
+    tn_graph *graph = tn_graph_new();
+    tn_value result;
+    tn_module_call(graph, module, NULL, 0, &result, 1);
+    unsetenv("TENON_TF32");
+    ck_ok(tn_graph_status(graph));
+    ck_assert_int_eq(tn_node_int(result->node, "tf32"), precisions[_i].uses_tf32);
+    tn_graph_free(graph);
+    tn_module_free(module);
+    tn_text_free(&text);
 }
 END_TEST
 
@@ -260,6 +310,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, what_exporters_print_gives_the_right_values, 0,
                         test_backend_count());
     tcase_add_loop_test(tests, a_scan_is_differentiated_in_both_its_forms, 0, 2);
+    tcase_add_loop_test(tests, tf32_needs_the_users_leave_and_the_programs, 0,
+                        TN_COUNT_OF(precisions));
     tcase_add_test(tests, a_loaded_program_is_differentiated_on_any_size);
     tcase_add_loop_test(tests, a_wrong_program_is_refused_with_its_place, 0, TN_COUNT_OF(refusals));
     tcase_add_test(tests, limits_stop_deep_and_exponential_programs);

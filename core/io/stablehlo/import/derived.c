@@ -43,6 +43,7 @@ static void record_dot(hlo_step *step) {
         const int64_t axes[] = {step->operands[0]->type.rank - 1, 0};
         tn_hlo_set(step, TN_INTS("lhs_contracting_dimensions", &axes[0], 1));
         tn_hlo_set(step, TN_INTS("rhs_contracting_dimensions", &axes[1], 1));
+        tn_hlo_set_precision(step);
         tn_hlo_emit(step, tn_op_find(TN_OP_DOT_GENERAL));
     }
 }

@@ -152,6 +152,7 @@ static void record_product(hlo_step *step) {
     if (step->op->opcode->def->number == TN_OP_CONVOLUTION) {
         set_padding(step);
     }
+    tn_hlo_set_precision(step);
     record_plain(step);
 }
 

@@ -93,6 +93,9 @@ const hlo_recording *tn_hlo_find_recording(const hlo_recording *table, const cha
 extern const hlo_recording tn_hlo_derived_ops[];
 extern const hlo_recording tn_hlo_arithmetic_ops[];
 
+/* Lets an f32 product use TF32 under TENON_TF32, unless it asks for the highest precision. */
+void tn_hlo_set_precision(hlo_step *step);
+
 void tn_hlo_scan(hlo_step *step);
 /* For a hint about placement or layout, whose result is its operand. */
 void tn_hlo_pass_through(hlo_step *step);
