@@ -50,6 +50,7 @@ static tn_code launch(tn_backend_device *device, const tn_call *call, void *stat
 static const tn_kernel *const kernels[] = {
     ROW(TN_OP_COPY, TN_OP_FUSION, TN_ROLE_PRIMAL),
     ROW(TN_OP_INDEXED_FUSION, TN_OP_INDEXED_FUSION, TN_ROLE_PRIMAL),
+    ROW(TN_OP_CONVOLUTION, TN_OP_CONVOLUTION, TN_ROLE_PRIMAL),
     ROW(TN_OP_ATTENTION, TN_OP_ATTENTION, TN_ROLE_PRIMAL),
     ROW(TN_OP_ATTENTION, TN_OP_ATTENTION, TN_ROLE_FORWARD),
     ROW(TN_OP_ATTENTION, TN_OP_ATTENTION, TN_ROLE_VJP),

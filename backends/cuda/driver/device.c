@@ -131,8 +131,32 @@ static void open_cache(tn_backend_device *device, int32_t index, const char *dir
     device->cache = tn_cache_open(directory, "cuda", context, TN_CACHE_DEFAULT_LIMIT);
 }
 
+static tn_code read_disabled(uint32_t *out_disabled) {
+    static const char *const names[] = {"cudnn", "convolution", NULL};
+    const char *list = secure_getenv("TENON_CUDA_DISABLE");
+    while (list && *list) {
+        size_t length = strcspn(list, ",");
+        size_t bit = 0;
+        while (names[bit] &&
+               (strlen(names[bit]) != length || strncmp(names[bit], list, length) != 0)) {
+            bit++;
+        }
+        if (!names[bit]) {
+            return tn_cuda_host->fail(TN_UNAVAILABLE, "TENON_CUDA_DISABLE: no feature is \"%.*s\"",
+                                      (int)length, list);
+        }
+        *out_disabled |= 1U << bit;
+        list += length + (list[length] == ',');
+    }
+    return TN_OK;
+}
+
 static tn_code start_device(tn_backend_device *device, int32_t index,
                             const tn_open_options *options) {
+    tn_code code = read_disabled(&device->disabled);
+    if (code) {
+        return code;
+    }
     CUdevice handle = device->handle;
     device->architecture = architecture_of(handle);
     device->shared_bytes =

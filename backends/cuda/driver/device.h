@@ -8,6 +8,12 @@
 
 #define TN_CUDA_ALIGNMENT 256
 
+/* Optional paths. TENON_CUDA_DISABLE masks them by name. */
+enum {
+    TN_CUDA_DNN = 1 << 0,
+    TN_CUDA_CONVOLUTION = 1 << 1,
+};
+
 typedef struct tn_cuda_recorder tn_cuda_recorder;
 typedef struct tn_cuda_plan tn_cuda_plan;
 
@@ -21,6 +27,7 @@ struct tn_backend_device {
     int architecture;  /* 90 for compute capability 9.0 */
     int shared_bytes;  /* the most that a workgroup can ask for */
     bool deterministic;
+    uint32_t disabled;
     tn_cuda_target target;
     tn_dialect dialect;
     tn_cache *cache;

@@ -53,6 +53,9 @@ struct tn_dnn_graph {
 size_t tn_dnn_start(tn_backend_device *device) {
     static const char *const names[] = {DNN_FUNCTIONS(TN_LIBRARY_NAME) NULL};
     static tn_library library = {.file = "libcudnn.so.9", .names = names, .pointers = &dnn};
+    if (device->disabled & TN_CUDA_DNN) {
+        return 0;
+    }
     const char *failure = tn_library_open(&library);
     cudnnHandle_t handle = device->dnn;
     if (!failure && !handle &&
@@ -61,6 +64,7 @@ size_t tn_dnn_start(tn_backend_device *device) {
     }
     if (failure) {
         tn_cuda_host->log(TN_LOG_INFO, "going on without cuDNN: %s", failure);
+        device->disabled |= TN_CUDA_DNN;
         return 0;
     }
     device->dnn = handle;
