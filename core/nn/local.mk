@@ -4,5 +4,5 @@ libcore_la_SOURCES += \
 	core/nn/batch.h core/nn/batch_loss.c core/nn/collate.c \
 	core/nn/clip.c core/nn/clip.h \
 	core/nn/head.c core/nn/layout.c core/nn/layout.h \
-	core/nn/layers.c \
+	core/nn/channels.c core/nn/layers.c \
 	core/nn/optimizer.c core/nn/optimizer.h core/nn/step.c

@@ -2,6 +2,7 @@
 #ifndef TENON_NN_H
 #define TENON_NN_H
 
+#include <tenon/indexing.h>
 #include <tenon/random.h>
 #include <tenon/store.h>
 
@@ -29,9 +30,43 @@ TN_EXPORT tn_value tn_logsumexp(tn_value x, int64_t axis);
 TN_EXPORT tn_value tn_layer_norm(tn_value x, tn_value gain, tn_value bias, double epsilon);
 TN_EXPORT tn_value tn_rms_norm(tn_value x, tn_value gain, double epsilon);
 
+/* In the next two, `axis` holds the channels: 1 as in PyTorch, or -1. `gain` and `bias` have an
+ * element per channel, or are NULL; for a 16-bit x they may be f32. Both keep x's type. */
+
+/* Normalises each example, along axis 0, in `groups` groups of neighbouring channels. With a group
+ * for each channel this is instance normalisation. */
+TN_EXPORT tn_value tn_group_norm(tn_value x, int64_t axis, int64_t groups, tn_value gain,
+                                 tn_value bias, double epsilon);
+
+typedef struct tn_batch_norm_options {
+    uint32_t size;
+    bool training;
+    double epsilon;  /* 0 for 1e-5 */
+    double momentum; /* the batch's share in the running statistics; 0 for 0.1, negative for none */
+    /* Both or neither, shaped and typed as a gain is. They start as zeros and as ones. */
+    tn_value running_mean;
+    tn_value running_variance;
+    /* If not NULL, gets the next mean and the next variance, and nothing is assigned. This is for a
+     * layer inside a loop, a branch or a checkpoint, and for statistics that are not variables. */
+    tn_value *out_running;
+} tn_batch_norm_options;
+
+/* Normalises each channel over all other axes, by PyTorch's rules. Inference uses the running
+ * statistics. Training, or a layer without them, uses the batch's mean and biased variance.
+ * Training also assigns the running statistics, which take the unbiased variance, so it needs more
+ * than one element per channel. A layer that a graph uses twice updates them twice. They have no
+ * gradient, so an optimiser leaves them alone. */
+TN_EXPORT tn_value tn_batch_norm(tn_value x, int64_t axis, tn_value gain, tn_value bias,
+                                 const tn_batch_norm_options *options);
+
 /* x [..., in] times `weight` [out, in] transposed, plus `bias` [out] or NULL. For mixed precision,
  * f32 parameters are rounded to the type of a 16-bit x. */
 TN_EXPORT tn_value tn_linear(tn_value x, tn_value weight, tn_value bias);
+
+/* tn_convolution, plus `bias` [O] or NULL along the result's features. Parameters are rounded as
+ * in tn_linear. Pooling is in <tenon/indexing.h>. */
+TN_EXPORT tn_value tn_convolution_with_bias(tn_value x, tn_value kernel, tn_value bias,
+                                            const tn_convolution_options *options);
 
 /* Zeroes each element with probability `rate` and divides the others by 1 - rate. */
 TN_EXPORT tn_value tn_dropout(tn_value x, double rate, tn_value key);

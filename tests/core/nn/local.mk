@@ -6,6 +6,9 @@ NN_TEST_LIBS = tests/core/nn/libnn.la $(TEST_LIBS)
 
 check_PROGRAMS += tests/core/nn/layers tests/core/nn/losses tests/core/nn/optimizers tests/core/nn/batches
 TESTS += tests/core/nn/layers tests/core/nn/losses tests/core/nn/optimizers tests/core/nn/batches
+check_PROGRAMS += tests/core/nn/channels
+TESTS += tests/core/nn/channels
+tests_core_nn_channels_LDADD = $(NN_TEST_LIBS)
 tests_core_nn_layers_LDADD = $(NN_TEST_LIBS)
 tests_core_nn_losses_LDADD = $(NN_TEST_LIBS)
 tests_core_nn_optimizers_LDADD = $(NN_TEST_LIBS)
