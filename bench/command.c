@@ -164,7 +164,8 @@ const cli_command cli_bench = {
     .operands = "[WORKLOAD...]",
     .summary = "Time the standard workloads.",
     .details =
-        "The workloads are gpt2, lm-loss, flow, rows, mlp, gemm, gemm-16, dispatch and meta.\n"
+        "The workloads are gpt2, lm-loss, flow, rows, mlp, gemm, gemm-16, conv, sort, scan,\n"
+        "loop, dispatch and meta.\n"
         "'first ms' is the time to record, compile and run the first step.",
     .options =
         (const cli_option[]){

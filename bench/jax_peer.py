@@ -84,8 +84,43 @@ def rows(task: Task, data: Arrays) -> Arrays:
     return {"result": jax.nn.softmax(normal.astype(jnp.float32)).astype(task.dtype_name)}
 
 
+def conv(_task: Task, data: Arrays) -> Arrays:
+    def apply(x: Array, kernel: Array) -> Array:
+        axes = ("NHWC", "OHWI", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=axes)
+
+    result, pull_back = jax.vjp(apply, data["x"], data["kernel"])
+    by_x, by_kernel = pull_back(data["cotangent"])
+    return {"result": result, "x_gradient": by_x, "kernel_gradient": by_kernel}
+
+
+def sort(_task: Task, data: Arrays) -> Arrays:
+    return {"order": jnp.argsort(data["keys"])}
+
+
+def scan(_task: Task, data: Arrays) -> Arrays:
+    return {"places": jnp.cumsum(data["flags"])}
+
+
+def loop(_task: Task, data: Arrays) -> Arrays:
+    def step(state: Array, x: Array) -> tuple[Array, Array]:
+        # By default a GPU would multiply in TF32, which Tenon and PyTorch do not.
+        state = jnp.tanh(jnp.matmul(state, data["weight"], precision="highest") + x)
+        return state, state
+
+    return {"states": jax.lax.scan(step, jnp.zeros_like(data["xs"][0]), data["xs"])[1]}
+
+
 LOSSES: dict[str, Loss] = {"gpt2": gpt2_loss, "mlp": mlp_loss}
-FUNCTIONS = {"lm-loss": lm_loss, "flow": flow, "rows": rows}
+FUNCTIONS = {
+    "lm-loss": lm_loss,
+    "flow": flow,
+    "rows": rows,
+    "conv": conv,
+    "sort": sort,
+    "scan": scan,
+    "loop": loop,
+}
 
 
 def adamw(task: Task, state: tuple[Any, ...], data: Arrays) -> tuple[tuple[Any, ...], Arrays]:

@@ -77,6 +77,9 @@ static tn_status save_results(const measurement *self) {
 }
 
 static tn_status check_finite(const measurement *self, tn_tensor *output) {
+    if (!tn_dtype_is_float(tn_tensor_dtype(output))) {
+        return NULL;
+    }
     tn_graph *graph = tn_graph_new();
     tn_value flat =
         tn_reshape(tn_variable(graph, "output", output), TN_SHAPE(tn_tensor_count(output)));

@@ -35,6 +35,10 @@ class Task:
     def dtype_name(self) -> str:
         return {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}[self.tenon["dtype"]]
 
+    @property
+    def is_16_bit(self) -> bool:
+        return self.tenon["dtype"] in ("f16", "bf16")
+
     def fact(self, name: str) -> float:
         return float(self.tenon["facts"][name])
 
@@ -73,12 +77,12 @@ def relative_difference(result: Any, wanted: Any) -> float:
 
 
 def judge_tensors(task: Task, differences: Iterable[float]) -> dict[str, Any]:
-    return _verdict(differences, TENSOR_TOLERANCE[task.tenon["dtype"] != "f32"])
+    return _verdict(differences, TENSOR_TOLERANCE[task.is_16_bit])
 
 
 def judge_losses(task: Task, losses: Iterable[float]) -> dict[str, Any]:
     differences = (abs(a / b - 1) for a, b in zip(losses, task.tenon["losses"], strict=True))
-    return _verdict(differences, LOSS_TOLERANCE[task.tenon["dtype"] != "f32"])
+    return _verdict(differences, LOSS_TOLERANCE[task.is_16_bit])
 
 
 def _verdict(differences: Iterable[float], tolerance: float) -> dict[str, Any]:

@@ -34,6 +34,23 @@ def parameters_of(tensors: Tensors) -> Tensors:
     return {name: torch.nn.Parameter(value) for name, value in tensors.items() if "." in name}
 
 
+def graphed(step: Step) -> Step:
+    """The step as one CUDA graph. Warming up for that takes three steps."""
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = step()
+
+    def replay() -> Results:
+        graph.replay()
+        return results
+
+    return replay
+
+
 def trainer(task: Task, parameters: Tensors, loss: Callable[[], Tensor], whole: bool) -> Step:
     """AdamW steps; with `whole`, each is one CUDA graph."""
     optimizer = torch.optim.AdamW(
@@ -54,23 +71,12 @@ def trainer(task: Task, parameters: Tensors, loss: Callable[[], Tensor], whole: 
     if not whole:
         return step
     initial = {name: value.detach().clone() for name, value in parameters.items()}
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            step()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        results = step()
+    replay = graphed(step)
     # Warming up has trained the model, which must start where Tenon's did.
     for name, value in parameters.items():
         value.detach().copy_(initial[name])
         for state in optimizer.state[value].values():
             state.zero_()
-
-    def replay() -> Results:
-        graph.replay()
-        return results
-
     return replay
 
 
@@ -220,6 +226,44 @@ def gemm(_task: Task, tensors: Tensors, peer: str) -> Step:
     return step
 
 
+def conv(_task: Task, tensors: Tensors, _peer: str) -> Step:
+    torch.backends.cudnn.benchmark = True
+    x, kernel, cotangent = (
+        tensors[name].permute(0, 3, 1, 2) for name in ("x", "kernel", "cotangent")
+    )
+    operands = x.requires_grad_(), kernel.requires_grad_()
+
+    def step() -> Results:
+        result = functional.conv2d(*operands, padding=1)
+        by_x, by_kernel = torch.autograd.grad(result, operands, cotangent)
+        found = {"result": result, "x_gradient": by_x, "kernel_gradient": by_kernel}
+        return {name: value.permute(0, 2, 3, 1) for name, value in found.items()}
+
+    return step
+
+
+def sort(_task: Task, tensors: Tensors, _peer: str) -> Step:
+    return lambda: {"order": tensors["keys"].argsort(stable=True)}
+
+
+def scan(_task: Task, tensors: Tensors, peer: str) -> Step:
+    forward = compiled(lambda: tensors["flags"].cumsum(0, dtype=torch.int32), peer)
+    return lambda: {"places": forward()}
+
+
+def loop(_task: Task, tensors: Tensors, peer: str) -> Step:
+    xs, weight = tensors["xs"], tensors["weight"]
+
+    def step() -> Results:
+        states = torch.empty_like(xs)
+        state = torch.zeros_like(xs[0])
+        for x, place in zip(xs, states, strict=True):
+            state = torch.tanh(torch.addmm(x, state, weight), out=place)
+        return {"states": states}
+
+    return graphed(step) if peer == "torch-graph" else step
+
+
 def dispatch(_task: Task, tensors: Tensors, _peer: str) -> Step:
     a, b = tensors["a"], tensors["b"]
     results = {}
@@ -240,6 +284,10 @@ WORKLOADS: dict[str, tuple[Callable[[Task, Tensors, str], Step], tuple[str, ...]
     "mlp": (mlp, (*BOTH, "torch-graph")),
     "gemm": (gemm, ("torch-eager", "onednn")),
     "gemm-16": (gemm, ("torch-eager",)),
+    "conv": (conv, ("torch-eager",)),
+    "sort": (sort, ("torch-eager",)),
+    "scan": (scan, BOTH),
+    "loop": (loop, ("torch-eager", "torch-graph")),
     "dispatch": (dispatch, ("torch-eager",)),
     "meta": (meta, ("torch-eager",)),
 }

@@ -252,6 +252,76 @@ static tn_status record_dispatch(bench_rig *rig) {
     return NULL;
 }
 
+static tn_status record_convolution(bench_rig *rig) {
+    static const struct {
+        int64_t batch, side, channels;
+    } sizes[BENCH_SIZE_COUNT] = {{2, 6, 8}, {8, 56, 64}, {128, 56, 128}};
+    static const int64_t channels_last[] = {0, 3, 1, 2};
+    static const int64_t ones[] = {1, 1};
+    const int64_t batch = sizes[rig->settings.size].batch * rig->settings.scale;
+    const int64_t side = sizes[rig->settings.size].side;
+    const int64_t channels = sizes[rig->settings.size].channels;
+    const int64_t shape[] = {batch, side, side, channels};
+    const tn_dtype dtype = choose_precision(rig);
+    tn_value operands[2];
+    operands[0] = input(rig, "x", dtype, shape, 4, NORMAL, 1);
+    operands[1] = input(rig, "kernel", dtype, TN_SHAPE(channels, 3, 3, channels), NORMAL, 0.03);
+    tn_value cotangent = input(rig, "cotangent", dtype, shape, 4, NORMAL, 1);
+    const tn_convolution_options options = {
+        .size = sizeof options,
+        .padding_low = ones,
+        .padding_high = ones,
+        .input_axes = channels_last,
+        .kernel_axes = channels_last,
+        .output_axes = channels_last,
+    };
+    tn_value y = tn_convolution(operands[0], operands[1], &options);
+    tn_value gradients[2];
+    tn_vjp(&y, 1, operands, 2, &cotangent, gradients);
+    add_output(rig, "result", y);
+    add_output(rig, "x_gradient", gradients[0]);
+    add_output(rig, "kernel_gradient", gradients[1]);
+    rig->step.flops = 6.0 * (double)(batch * side * side) * (double)(9 * channels * channels);
+    return NULL;
+}
+
+static tn_status record_sort(bench_rig *rig) {
+    static const int64_t sizes[BENCH_SIZE_COUNT] = {300, 1 << 20, 1 << 24};
+    const int64_t count = sizes[rig->settings.size] * rig->settings.scale;
+    tn_value keys = input(rig, "keys", TN_F32, TN_SHAPE(count), NORMAL, 1);
+    add_output(rig, "order", tn_argsort(keys, 0, false));
+    return NULL;
+}
+
+static tn_status record_scan(bench_rig *rig) {
+    static const int64_t sizes[BENCH_SIZE_COUNT] = {300, 1 << 24, 1 << 26};
+    const int64_t count = sizes[rig->settings.size] * rig->settings.scale;
+    tn_value flags = input(rig, "flags", TN_I32, TN_SHAPE(count), COIN, 1);
+    add_output(rig, "places", tn_cumsum(flags, 0));
+    rig->step.dtype = TN_I32;
+    rig->step.bytes = 2.0 * (double)sizeof(int32_t) * (double)count;
+    return NULL;
+}
+
+static void take_recurrent_step(tn_graph *graph, const tn_value *arguments, tn_value *out_results,
+                                void *weight) {
+    (void)graph;
+    out_results[0] = tn_tanh(tn_add(tn_matmul(arguments[0], weight), arguments[1]));
+    out_results[1] = out_results[0];
+}
+
+static tn_status record_loop(bench_rig *rig) {
+    enum { BATCH = 8, WIDTH = 64 };
+    const int64_t steps = (rig->settings.size == BENCH_SMALL ? 10 : 1000) * rig->settings.scale;
+    tn_value xs = input(rig, "xs", TN_F32, TN_SHAPE(steps, BATCH, WIDTH), NORMAL, 1);
+    tn_value weight = input(rig, "weight", TN_F32, TN_SHAPE(WIDTH, WIDTH), NORMAL, 0.1);
+    tn_value start = tn_full(rig->graph, TN_F32, TN_SHAPE(BATCH, WIDTH), 0);
+    tn_value results[2];
+    tn_scan(take_recurrent_step, weight, &start, 1, &xs, 1, NULL, results, 2);
+    add_output(rig, "states", results[1]);
+    return NULL;
+}
+
 const bench_workload bench_workloads[] = {
     {.name = "gpt2", .record = record_gpt2, .batch = 5, .trains = true},
     {.name = "lm-loss", .record = record_lm_loss, .batch = 1},
@@ -260,6 +330,10 @@ const bench_workload bench_workloads[] = {
     {.name = "mlp", .record = record_mlp, .batch = 100, .trains = true},
     {.name = "gemm", .record = record_gemm, .batch = 1},
     {.name = "gemm-16", .record = record_gemm_16, .batch = 1, .only_on_gpus = true},
+    {.name = "conv", .record = record_convolution, .batch = 5},
+    {.name = "sort", .record = record_sort, .batch = 1},
+    {.name = "scan", .record = record_scan, .batch = 5},
+    {.name = "loop", .record = record_loop, .batch = 1},
     {.name = "dispatch", .record = record_dispatch, .batch = 5000},
     {.name = "meta", .record = record_meta, .batch = 1, .only_compiles = true},
     {0},

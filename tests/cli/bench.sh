@@ -7,10 +7,10 @@ trap 'rm -rf "$folder"' EXIT
 export TENON_FALLBACK=0
 
 "$tenon" bench --size small --samples 1 --json --save "$folder" >"$folder/report"
-for workload in gpt2 lm-loss flow rows mlp gemm dispatch meta; do
+for workload in gpt2 lm-loss flow rows mlp gemm conv sort scan loop dispatch meta; do
     grep -q "\"workload\": \"$workload\"" "$folder/report"
 done
-test "$(grep -c '"median_ms"' "$folder/report")" -eq 8
+test "$(grep -c '"median_ms"' "$folder/report")" -eq 12
 test -s "$folder/gpt2.inputs.safetensors"
 test -s "$folder/flow.results.safetensors"
 
