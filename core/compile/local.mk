@@ -42,7 +42,9 @@ libcore_la_SOURCES += \
 	core/compile/rewrite/invariant.c core/compile/rewrite/invariant.h \
 	core/compile/rewrite/logistic.c \
 	core/compile/rewrite/ordering.c core/compile/rewrite/ordering.h \
+	core/compile/rewrite/key_sort.c \
 	core/compile/rewrite/partial_sort.c \
+	core/compile/rewrite/sort_keys.c core/compile/rewrite/sort_keys.h \
 	core/compile/rewrite/pattern.h \
 	core/compile/rewrite/patterns.c \
 	core/compile/rewrite/rewrite.c core/compile/rewrite/rewrite.h \

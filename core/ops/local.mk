@@ -34,6 +34,7 @@ libcore_la_SOURCES += \
 	core/ops/indexing/scatter.c \
 	core/ops/indexing/scatter_body.c core/ops/indexing/scatter_body.h \
 	core/ops/indexing/scatter_rows.c core/ops/indexing/scatter_rows.h \
+	core/ops/indexing/key_sort.c core/ops/indexing/key_sort.h \
 	core/ops/indexing/sort.c core/ops/indexing/sort.h \
 	core/ops/indexing/top_k.c core/ops/indexing/top_k.h \
 	core/ops/linalg/convolution.c core/ops/linalg/convolution.h \

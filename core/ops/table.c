@@ -21,6 +21,7 @@ const tn_op_family *const tn_op_families[] = {
     &tn_gather_ops,
     &tn_scatter_ops,
     &tn_sort_ops,
+    &tn_key_sort_ops,
     &tn_map_ops,
     &tn_window_ops,
     &tn_convolution_ops,

@@ -25,6 +25,7 @@ extern const tn_op_family tn_product_ops;
 extern const tn_op_family tn_gather_ops;
 extern const tn_op_family tn_scatter_ops;
 extern const tn_op_family tn_sort_ops;
+extern const tn_op_family tn_key_sort_ops;
 extern const tn_op_family tn_map_ops;
 extern const tn_op_family tn_window_ops;
 extern const tn_op_family tn_convolution_ops;

@@ -167,6 +167,12 @@ enum {
      * including it, in any grouping, as REDUCE_AXIS would. In an indexed fusion it runs along the
      * row, which then has exactly one axis. */
     TN_OP_SCAN_AXIS = 13,
+    /* (keys [..., n], [payload, of that shape]) {descending, total_order, k, keys, places} ->
+     * [the keys, if `keys`], [the payload; or if `places`, where each entry stood, as i32]. Sorts
+     * the last axis stably, and gives its first k entries, or all for k = 0; n fits an i32. Without
+     * `total_order` the zeros tie, and so do all NaNs, as the greatest. No element's bits change.
+     */
+    TN_OP_KEY_SORT = 14,
     /* (operands..., tables..., target [N, W]) {shape, reduced, tables, combiner, body} -> [N, W]. A
      * ROW_SCATTER into `target`, which is dense, of indices and updates that it computes as an
      * INDEXED_FUSION without reductions or scans would. The body's two results are the index, which

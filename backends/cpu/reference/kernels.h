@@ -58,6 +58,7 @@ long double ref_dot(const double *a, const double *b, int64_t count);
 
 /* sort.c */
 bool ref_sort(ref_job *job);
+bool ref_key_sort(ref_job *job);
 bool ref_top_k(ref_job *job);
 
 /* activations.c */

@@ -2,10 +2,14 @@
 #include "backends/cpu/reference/body.h"
 #include "backends/cpu/reference/kernels.h"
 
+#include <math.h>
+
 /* One row of each operand, and the order found for it. */
 typedef struct sorter {
-    const ref_function *comparator; /* NULL: the largest first, in the total order */
+    const ref_function *comparator; /* NULL: the first operand's own order, as below */
     tn_dtype dtype;
+    bool descends;
+    bool is_total;
     int32_t count;
     int64_t length;
     ref_element *rows; /* [count, length] */
@@ -20,10 +24,19 @@ static bool sorter_allocate(ref_job *job, sorter *state) {
     return state->rows && state->order && state->spare;
 }
 
+static bool is_less(const sorter *state, ref_element a, ref_element b) {
+    if (state->is_total || !tn_dtype_is_float(state->dtype)) {
+        return ref_order_key(state->dtype, a) < ref_order_key(state->dtype, b);
+    }
+    double x = ref_to_real(state->dtype, a);
+    double y = ref_to_real(state->dtype, b);
+    return x < y || (isnan(y) && !isnan(x));
+}
+
 static bool goes_before(const sorter *state, int64_t a, int64_t b) {
     if (!state->comparator) {
-        return ref_order_key(state->dtype, state->rows[a]) >
-               ref_order_key(state->dtype, state->rows[b]);
+        return state->descends ? is_less(state, state->rows[b], state->rows[a])
+                               : is_less(state, state->rows[a], state->rows[b]);
     }
     for (int32_t i = 0; i < state->count; i++) {
         state->comparator->arguments[2 * i] = state->rows[i * state->length + a];
@@ -93,22 +106,46 @@ bool ref_sort(ref_job *job) {
     return true;
 }
 
-bool ref_top_k(ref_job *job) {
+/* Either of `keys` and `carried` may be NULL. Without a payload, `carried` gets the places. */
+static bool sort_by_key(ref_job *job, sorter state, const ref_array *keys,
+                        const ref_array *carried) {
     const ref_array *x = &job->operands[0];
-    const ref_array *values = &job->results[0];
+    const ref_array *first = &job->results[0];
     int32_t last = x->rank - 1;
-    sorter state = {.dtype = x->dtype, .count = 1, .length = x->shape[last]};
+    state.dtype = x->dtype;
+    state.count = job->call->operand_count;
+    state.length = x->shape[last];
     if (!sorter_allocate(job, &state)) {
         return false;
     }
     ref_index index = {0};
     for (int64_t rows = ref_product(x->shape, last); rows > 0; rows--) {
-        sort_row(&state, x, index);
-        for (int64_t position = 0; position < values->shape[last]; position++) {
-            ref_set(values, &index, state.rows[state.order[position]]);
-            ref_set(&job->results[1], &index, (ref_element)state.order[position]);
-            ref_advance(&index, values->shape, values->rank);
+        sort_row(&state, job->operands, index);
+        for (int64_t position = 0; position < first->shape[last]; position++) {
+            int64_t place = state.order[position];
+            if (keys) {
+                ref_set(keys, &index, state.rows[place]);
+            }
+            if (carried) {
+                ref_set(carried, &index,
+                        state.count > 1 ? state.rows[state.length + place] : (ref_element)place);
+            }
+            ref_advance(&index, first->shape, first->rank);
         }
     }
     return true;
+}
+
+bool ref_key_sort(ref_job *job) {
+    const tn_call *call = job->call;
+    int32_t gives_keys = tn_call_int(call, "keys") != 0;
+    sorter order = {.descends = tn_call_int(call, "descending"),
+                    .is_total = tn_call_int(call, "total_order")};
+    return sort_by_key(job, order, gives_keys ? &job->results[0] : NULL,
+                       call->result_count > gives_keys ? &job->results[gives_keys] : NULL);
+}
+
+bool ref_top_k(ref_job *job) {
+    return sort_by_key(job, (sorter){.descends = true, .is_total = true}, &job->results[0],
+                       &job->results[1]);
 }

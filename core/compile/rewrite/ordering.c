@@ -2,7 +2,7 @@
 
 #include "core/ops/combining.h"
 
-enum { MOST_VALUES = 96, USUAL_NAN = TN_SAMPLE_NAN + 2, NO_INPUT = -1 };
+enum { USUAL_NAN = TN_SAMPLE_NAN + 2, NO_INPUT = -1 };
 
 tn_samples tn_samples_of(tn_dtype dtype) {
     /* The first two serve for integers and bools. Two NaNs lie on each side of the usual one. */
@@ -103,16 +103,15 @@ static bool apply(const tn_node *node, tn_sample *values) {
     }
 }
 
-bool tn_try_body(const tn_node *node, const tn_sample *arguments, tn_sample *out_results) {
+bool tn_evaluate_body(const tn_node *node, const tn_sample *arguments, tn_sample *out_values) {
     const tn_block *body = tn_node_block(node, "body");
-    if (body->value_count > MOST_VALUES) {
+    if (body->value_count > TN_MOST_SAMPLED_VALUES) {
         return false;
     }
-    tn_sample values[MOST_VALUES];
     size_t declared = body->parameters.count - body->captures.count;
     const tn_value *captures = tn_node_captures(node, "body");
     for (size_t i = 0; i < body->parameters.count; i++) {
-        tn_sample *value = &values[body->parameters.items[i]->id];
+        tn_sample *value = &out_values[body->parameters.items[i]->id];
         if (i < declared) {
             *value = arguments[i];
         } else if (!read_constant(captures[i - declared], value)) {
@@ -120,9 +119,18 @@ bool tn_try_body(const tn_node *node, const tn_sample *arguments, tn_sample *out
         }
     }
     for (size_t i = 0; i < body->nodes.count; i++) {
-        if (!apply(body->nodes.items[i], values)) {
+        if (!apply(body->nodes.items[i], out_values)) {
             return false;
         }
+    }
+    return true;
+}
+
+bool tn_try_body(const tn_node *node, const tn_sample *arguments, tn_sample *out_results) {
+    const tn_block *body = tn_node_block(node, "body");
+    tn_sample values[TN_MOST_SAMPLED_VALUES];
+    if (!tn_evaluate_body(node, arguments, values)) {
+        return false;
     }
     for (size_t i = 0; i < body->results.count; i++) {
         out_results[i] = values[body->results.items[i]->id];

@@ -11,7 +11,7 @@
 
 #include <math.h>
 
-enum { TN_SAMPLE_NAN = 100 };
+enum { TN_SAMPLE_NAN = 100, TN_MOST_SAMPLED_VALUES = 256 };
 
 typedef struct tn_samples {
     const double *at;
@@ -40,6 +40,8 @@ typedef struct tn_sample {
 /* Evaluates the body of a REDUCE or a SORT, with an argument for each declared parameter. False if
  * it does more than compare and select, or compares different inputs. */
 bool tn_try_body(const tn_node *node, const tn_sample *arguments, tn_sample *out_results);
+/* The same, but gives all values of the body by their ids, up to TN_MOST_SAMPLED_VALUES. */
+bool tn_evaluate_body(const tn_node *node, const tn_sample *arguments, tn_sample *out_values);
 
 /* Whether the value counts 0, 1, 2... along `axis`, in integers of 32 bits or more. */
 bool tn_counts_along(tn_value value, int64_t axis);

@@ -2,13 +2,14 @@
  * records the same one, and lowering merges them. */
 #include "core/compile/rewrite/ordering.h"
 #include "core/compile/rewrite/pattern.h"
+#include "core/compile/rewrite/sort_keys.h"
 #include "core/ops/elementwise/bits.h"
-#include "core/ops/indexing/sort.h"
-#include "core/ops/reduce/extremes.h"
+#include "core/ops/indexing/top_k.h"
+#include "core/ops/rules.h"
 
 #include <tenon/indexing.h>
 
-enum { MOST_INPUTS = 8, MOST_USERS = 16 };
+enum { MOST_USERS = 16 };
 
 typedef struct partial_sort {
     tn_rewriter *rewriter;
@@ -18,8 +19,7 @@ typedef struct partial_sort {
     int64_t low; /* the entries that are used lie in [low, high) */
     int64_t high;
     int users;
-    bool descends;
-    bool is_total; /* else NaNs are equal and the greatest, and the zeros are equal */
+    tn_sort_keys keys;
 } partial_sort;
 
 /* ---- What is used ---- */
@@ -73,49 +73,6 @@ static bool uses_one_end(partial_sort *self) {
            (self->high <= self->length / 2 || self->length - self->low <= self->length / 2);
 }
 
-/* ---- The order ---- */
-
-static bool goes_before(const partial_sort *self, double a, double b) {
-    double lesser = self->descends ? b : a;
-    double greater = self->descends ? a : b;
-    if (self->is_total) {
-        return tn_sample_precedes(lesser, greater);
-    }
-    return !tn_sample_is_nan(lesser) && (tn_sample_is_nan(greater) || lesser < greater);
-}
-
-static bool describes_comparator(const partial_sort *self) {
-    tn_samples samples = tn_samples_of(self->node->operands[0]->type.dtype);
-    tn_sample arguments[2 * MOST_INPUTS] = {0};
-    for (size_t pair = 0; pair < samples.count * samples.count; pair++) {
-        arguments[0].number = samples.at[pair / samples.count];
-        arguments[1].number = samples.at[pair % samples.count];
-        tn_sample result;
-        if (!tn_try_body(self->node, arguments, &result) ||
-            (result.number != 0) != goes_before(self, arguments[0].number, arguments[1].number)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool find_order(partial_sort *self) {
-    const tn_block *body = tn_node_block(self->node, "body");
-    for (size_t i = 1; i < self->node->result_count; i++) {
-        if (tn_comparator_reads(body, i)) {
-            return false;
-        }
-    }
-    for (int order = 0; order < 4; order++) {
-        self->descends = order & 1;
-        self->is_total = order & 2;
-        if (describes_comparator(self)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* The keys of floats are integers of their width. */
 static bool has_keys(tn_rewriter *rewriter, tn_dtype dtype) {
     return !tn_dtype_is_float(dtype) ||
@@ -123,26 +80,29 @@ static bool has_keys(tn_rewriter *rewriter, tn_dtype dtype) {
                        tn_rewriter_target(rewriter)->device->info.dtypes);
 }
 
-/* ---- Recording ---- */
-
-/* Keys whose total order puts first what lies at the chosen end. */
-static tn_value keys_for(const partial_sort *self, bool wants_greatest) {
-    tn_value x = self->node->operands[0];
-    if (self->is_total) {
-        return wants_greatest ? x : tn_not(tn_total_order_key(x));
-    }
-    if (wants_greatest && !tn_dtype_is_float(x->type.dtype)) {
-        return x;
-    }
-    tn_value falling = tn_extreme_keys(x, TN_COMBINE_MAX);
-    return wants_greatest ? tn_not(falling) : falling;
+static bool match(tn_rewriter *rewriter, const tn_node *sort, partial_sort *out_match) {
+    int64_t axis = tn_node_int(sort, "dimension");
+    int64_t length = sort->operands[0]->type.shape[axis];
+    *out_match = (partial_sort){.rewriter = rewriter, .node = sort, .axis = axis, .length = length};
+    return tn_extent_is_known(length) && length <= INT32_MAX && uses_one_end(out_match) &&
+           tn_find_sort_keys(sort, &out_match->keys) && out_match->keys.count == 1 &&
+           has_keys(rewriter, sort->operands[out_match->keys.inputs[0]]->type.dtype);
 }
+
+bool tn_is_partial_sort(tn_rewriter *rewriter, const tn_node *sort) {
+    return match(rewriter, sort, &(partial_sort){0});
+}
+
+/* ---- Recording ---- */
 
 /* Where the first or the last `count` entries of the sorted axis came from. */
 static tn_value find_places(const partial_sort *self, int64_t count, bool is_suffix) {
     tn_dims order = tn_dims_others((tn_dims){1, {self->axis}}, self->node->results->type.rank);
     tn_dims_push(&order, self->axis);
-    tn_value keys = tn_transpose(keys_for(self, self->descends != is_suffix), TN_DIMS(order));
+    tn_key_order from_end = self->keys.orders[0];
+    from_end.descends ^= is_suffix;
+    tn_value keys = tn_greatest_first(self->node->operands[self->keys.inputs[0]], from_end);
+    keys = tn_transpose(keys, TN_DIMS(order));
     tn_value places;
     /* Among equal keys, a suffix has the last. */
     tn_top_k(is_suffix ? tn_reverse(keys, TN_AXES(-1)) : keys, count, &places);
@@ -176,14 +136,8 @@ bool tn_raise_top_k(tn_rewriter *rewriter, const tn_node *node, tn_value *out_re
     bool is_reversed = node->operands[0]->node->def->number == TN_OP_REVERSE;
     tn_value sorted = is_reversed ? node->operands[0]->node->operands[0] : node->operands[0];
     const tn_node *sort = sorted->node;
-    if (sort->def->number != TN_OP_SORT || sort->result_count > MOST_INPUTS) {
-        return false;
-    }
-    partial_sort self = {
-        .rewriter = rewriter, .node = sort, .axis = tn_node_int(sort, "dimension")};
-    self.length = sorted->type.shape[self.axis];
-    if (!tn_extent_is_known(self.length) || self.length > INT32_MAX || !uses_one_end(&self) ||
-        !has_keys(rewriter, sort->operands[0]->type.dtype) || !find_order(&self)) {
+    partial_sort self;
+    if (sort->def->number != TN_OP_SORT || !match(rewriter, sort, &self)) {
         return false;
     }
     if (out_results) {

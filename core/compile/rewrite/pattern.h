@@ -46,5 +46,8 @@ bool tn_pack_argmax(tn_rewriter *rewriter, const tn_node *node, tn_value *out_re
 bool tn_raise_associative_scan(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_raise_logistic(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_raise_top_k(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
+bool tn_raise_key_sort(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
+/* Whether tn_raise_top_k will replace all users of this SORT. */
+bool tn_is_partial_sort(tn_rewriter *rewriter, const tn_node *sort);
 
 #endif

@@ -11,5 +11,6 @@ const tn_pattern_row tn_patterns[] = {
     {TN_OP_OR, tn_raise_associative_scan, TN_OP_PAD},
     {TN_OP_DIVIDE, tn_raise_logistic, TN_OP_EXP},
     {TN_OP_SLICE, tn_raise_top_k, TN_OP_SORT},
+    {TN_OP_SORT, tn_raise_key_sort, 0},
     {0},
 };

@@ -1,6 +1,7 @@
 #include "core/ops/indexing/scatter_body.h"
 
 #include "core/ops/combining.h"
+#include "core/ops/indexing/key_sort.h"
 #include "core/ops/indexing/row_numbers.h"
 #include "core/ops/indexing/scatter_rows.h"
 
@@ -122,21 +123,13 @@ static tn_value pack_cursors(tn_value cursors, int64_t width) {
     return put_at(width, or_absent(in_use, places), cursors);
 }
 
-static void compare_rows(tn_graph *graph, const tn_value *arguments, tn_value *out_results,
-                         void *context) {
-    (void)graph;
-    (void)context;
-    out_results[0] = tn_compare(arguments[0], TN_LT, arguments[1]);
-}
-
 /* Sets `successors`, and gives a cursor at the first pending update of each row. */
 static tn_value link_updates(rounds *self, tn_value pending) {
-    tn_graph *graph = tn_value_graph(pending);
     int64_t length = tn_value_extent(pending, 0);
-    tn_value sorted[] = {pending, tn_iota(graph, tn_index_type(graph, length), &length, 1, 0)};
-    tn_sort_with(sorted, 2, 0, compare_rows, NULL, sorted);
-    tn_value rows = sorted[0];
-    tn_value numbers = sorted[1];
+    tn_sorted sorted =
+        tn_sort_by_key(pending, (tn_key_sort){.gives_keys = true, .gives_places = true});
+    tn_value rows = sorted.keys;
+    tn_value numbers = tn_convert(sorted.carried, tn_index_type(tn_value_graph(rows), length));
     tn_value earlier = tn_slice_axis(rows, 0, 0, length - 1);
     tn_value repeats = tn_compare(earlier, TN_EQ, tn_slice_axis(rows, 0, 1, length));
     self->successors = put_at(length, tn_slice_axis(numbers, 0, 0, length - 1),

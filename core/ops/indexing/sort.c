@@ -20,14 +20,8 @@ static tn_node *emit_sort(const tn_value *inputs, size_t count, int64_t axis, tn
 static void compare_numbers(tn_graph *graph, const tn_value *arguments, tn_value *out_results,
                             void *context) {
     (void)graph;
-    bool descending = *(const tn_direction *)context == TN_GT;
-    tn_value lesser = arguments[descending];
-    tn_value greater = arguments[!descending];
-    out_results[0] = tn_compare(lesser, TN_LT, greater);
-    if (tn_dtype_is_float(lesser->type.dtype)) {
-        out_results[0] =
-            tn_or(out_results[0], tn_and(tn_is_nan(greater), tn_not(tn_is_nan(lesser))));
-    }
+    tn_key_order order = {.descends = *(const tn_direction *)context == TN_GT};
+    out_results[0] = tn_key_precedes(arguments[0], arguments[1], order);
 }
 
 static tn_value places_along(tn_value x, tn_dtype dtype, int64_t axis) {

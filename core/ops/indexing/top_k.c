@@ -4,6 +4,7 @@
 
 #include "core/ops/elementwise/bits.h"
 #include "core/ops/indexing/row_numbers.h"
+#include "core/ops/reduce/extremes.h"
 
 #include <tenon/indexing.h>
 
@@ -14,9 +15,12 @@ enum {
     /* Counting takes two kernels where a sort takes dozens, but its work is quadratic. */
     LONGEST_COUNTED_ROW = 256,
     MOST_COUNTED_ROWS = 8,
+    /* Up to here a plugin sorts in one launch, which is quicker than the several of cutting. */
+    LONGEST_SORTED_ROW = 4096,
+    MOST_SORTED_KEYS = 1 << 22,
 };
 
-static tn_value find_greatest(tn_value keys, int64_t k);
+typedef tn_value finder(tn_value keys, int64_t k);
 
 static tn_value lowest_like(tn_value keys) {
     return tn_combiner_identity(tn_value_graph(keys), TN_COMBINE_MAX, tn_value_dtype(keys));
@@ -58,7 +62,7 @@ static tn_value find_by_counting(tn_value keys, int64_t k) {
 
 /* The k greatest keys lie in the k chunks with the greatest maxima. Those chunks are kept in their
  * order, so ties still go to the earlier key, and never to the padding. */
-static tn_value find_in_chunks(tn_value keys, int64_t k) {
+static tn_value find_in_chunks(tn_value keys, int64_t k, finder *find_greatest) {
     tn_graph *graph = tn_value_graph(keys);
     int64_t rows = tn_value_extent(keys, 0);
     int64_t length = tn_value_extent(keys, 1);
@@ -85,13 +89,17 @@ static tn_value find_in_chunks(tn_value keys, int64_t k) {
     return tn_add(tn_mul(chunk, sizes), tn_and(found, tn_full_like_int(found, size - 1)));
 }
 
-static tn_value find_greatest(tn_value keys, int64_t k) {
+static bool chunks_shorten(int64_t length, int64_t k) {
+    return k > 1 && length > SHORT_ROW && length >= 8 * k;
+}
+
+static tn_value find_without_key_sort(tn_value keys, int64_t k) {
     if (tn_graph_failed(tn_value_graph(keys))) {
         return tn_value_graph(keys)->poison;
     }
     int64_t length = tn_value_extent(keys, 1);
-    if (k > 1 && length > SHORT_ROW && length >= 8 * k) {
-        return find_in_chunks(keys, k);
+    if (chunks_shorten(length, k)) {
+        return find_in_chunks(keys, k, find_without_key_sort);
     }
     if (k > FEW_ROUNDS && length <= LONGEST_COUNTED_ROW &&
         tn_value_extent(keys, 0) <= MOST_COUNTED_ROWS) {
@@ -102,23 +110,83 @@ static tn_value find_greatest(tn_value keys, int64_t k) {
                : tn_slice_axis(tn_argsort(keys, 1, true), 1, 0, k);
 }
 
-void tn_decompose_top_k(const tn_node *node, tn_value *out_results) {
-    tn_graph *graph = tn_node_graph(node);
-    tn_value x = node->operands[0];
-    tn_type result = node->results[1].type;
-    if (!tn_shape_is_known(x->type)) {
-        return;
+/* They fuse with what makes the keys. */
+static bool takes_rounds(int64_t length, int64_t k) {
+    return k == 1 || (k <= FEW_ROUNDS && length <= SHORT_ROW);
+}
+
+static bool takes_chunks(tn_type keys, int64_t k) {
+    int64_t length = keys.shape[keys.rank - 1];
+    return chunks_shorten(length, k) &&
+           (length > LONGEST_SORTED_ROW || tn_type_count(keys) > MOST_SORTED_KEYS);
+}
+
+static tn_value find_with_key_sort(tn_value keys, int64_t k) {
+    if (tn_graph_failed(tn_value_graph(keys))) {
+        return tn_value_graph(keys)->poison;
     }
-    if (tn_type_is_empty(result)) {
-        out_results[0] = tn_emit_full(graph, node->results[0].type, 0);
-        out_results[1] = tn_emit_full(graph, result, 0);
-        return;
+    if (takes_rounds(tn_value_extent(keys, 1), k)) {
+        return find_in_rounds(keys, k);
     }
-    int64_t length = tn_value_extent(x, -1);
+    if (takes_chunks(keys->type, k)) {
+        return find_in_chunks(keys, k, find_with_key_sort);
+    }
+    return tn_sort_by_key(keys, (tn_key_sort){.order.descends = true, .k = k, .gives_places = true})
+        .carried;
+}
+
+/* The same for the last axis of any type, in its total order. */
+static tn_value find_places(tn_value x, int64_t k, finder *find_greatest) {
+    tn_graph *graph = tn_value_graph(x);
+    if (tn_graph_failed(graph)) {
+        return graph->poison;
+    }
+    tn_dims shape = tn_value_dims(x);
+    int64_t length = shape.at[shape.count - 1];
+    shape.at[shape.count - 1] = k;
+    if (tn_type_is_empty(tn_dims_type(TN_I32, &shape))) {
+        return tn_emit_full(graph, tn_dims_type(TN_I32, &shape), 0);
+    }
     tn_value keys = tn_dtype_is_float(x->type.dtype) ? tn_total_order_key(x) : x;
     keys = tn_dtype_size(x->type.dtype) < sizeof(int32_t) ? tn_convert(keys, TN_I32) : keys;
     keys = tn_reshape(keys, TN_SHAPE(tn_type_count(x->type) / length, length));
-    tn_value places = find_greatest(keys, tn_node_int(node, "k"));
-    out_results[1] = tn_reshape(places, result.shape, (size_t)result.rank);
-    out_results[0] = tn_take_along_axis(x, out_results[1], -1);
+    return tn_reshape(find_greatest(keys, k), TN_DIMS(shape));
+}
+
+tn_value tn_greatest_first(tn_value x, tn_key_order order) {
+    bool is_float = tn_dtype_is_float(tn_value_dtype(x));
+    if (order.descends && (order.is_total || !is_float)) {
+        return x;
+    }
+    if (order.is_total && is_float) {
+        return tn_not(tn_total_order_key(x));
+    }
+    tn_value falling = tn_extreme_keys(x, TN_COMBINE_MAX);
+    return order.descends ? tn_not(falling) : falling;
+}
+
+tn_value tn_select_places(tn_value keys, tn_key_order order, int64_t k) {
+    return find_places(tn_greatest_first(keys, order), k, find_without_key_sort);
+}
+
+void tn_decompose_top_k(const tn_node *node, tn_value *out_results) {
+    tn_graph *graph = tn_node_graph(node);
+    tn_value x = node->operands[0];
+    int64_t k = tn_node_int(node, "k");
+    if (!tn_shape_is_known(x->type)) {
+        return;
+    }
+    if (tn_type_is_empty(node->results[1].type)) {
+        out_results[0] = tn_emit_full(graph, node->results[0].type, 0);
+        out_results[1] = tn_emit_full(graph, node->results[1].type, 0);
+    } else if (takes_rounds(tn_value_extent(x, -1), k) || takes_chunks(x->type, k)) {
+        out_results[1] = find_places(x, k, find_with_key_sort);
+        out_results[0] = tn_take_along_axis(x, out_results[1], -1);
+    } else {
+        tn_sorted sorted = tn_sort_by_key(
+            x,
+            (tn_key_sort){.order = {true, true}, .k = k, .gives_keys = true, .gives_places = true});
+        out_results[0] = sorted.keys;
+        out_results[1] = sorted.carried;
+    }
 }

@@ -1,5 +1,6 @@
 /* The idioms that `rewrite` raises give what the reference, which runs them as written, gives. */
 #include "core/compile/pipeline.h"
+#include "core/ops/indexing/key_sort.h"
 #include "core/ops/rules.h"
 #include "tests/support/support.h"
 
@@ -424,12 +425,82 @@ START_TEST(an_end_of_a_sort_is_a_top_k) {
 }
 END_TEST
 
-START_TEST(other_sorts_stay) {
-    for (int form = PLAIN; form <= USES_MIDDLE; form++) {
-        ck_assert(
-            keeps(&(idiom){record_sort, form, 0, TN_F32, .shape = {8, 16}, .axis = 1, .count = 3},
-                  "stablehlo.sort"));
+START_TEST(other_sorts_are_no_top_k) {
+    for (int form = TWO_KEYS; form <= USES_MIDDLE; form++) {
+        idiom self = {record_sort, form, 0, TN_F32, .shape = {8, 16}, .axis = 1, .count = 3};
+        ck_assert(!keeps(&self, "chlo.top_k"));
     }
+}
+END_TEST
+
+/* ---- Sorts by keys ---- */
+
+/* How a comparator on three inputs goes on where it has not found the first key to be less. */
+enum { WHERE_TIED, BY_TWO_MORE, KEY_FORMS, WHERE_EQUAL = KEY_FORMS, ALWAYS, BY_SUM };
+
+static tn_value key_precedes(const idiom *self, const tn_value *pair, bool is_flipped) {
+    tn_key_order order = {(self->options & DESCENDS) != is_flipped, self->options & SUFFIX};
+    return tn_key_precedes(pair[0], pair[1], order);
+}
+
+static void compare_in_turn(tn_graph *graph, const tn_value *arguments, tn_value *out_results,
+                            void *context) {
+    (void)graph;
+    const idiom *self = context;
+    tn_value rest = key_precedes(self, arguments + 2, true);
+    if (self->form == BY_TWO_MORE) {
+        tn_value ties = tn_not(key_precedes(self, arguments + 2, false));
+        rest = tn_or(rest, tn_and(ties, tn_compare(arguments[4], TN_GT, arguments[5])));
+    } else if (self->form == BY_SUM) {
+        rest = tn_compare(tn_add(arguments[0], arguments[2]), TN_LT, arguments[3]);
+    }
+    tn_value goes_on = self->form == WHERE_EQUAL ? tn_compare(arguments[0], TN_EQ, arguments[1])
+                                                 : tn_not(key_precedes(self, arguments, true));
+    rest = self->form == ALWAYS ? rest : tn_and(goes_on, rest);
+    out_results[0] = tn_or(key_precedes(self, arguments, false), rest);
+}
+
+static size_t record_keys(const idiom *self, tn_value x, tn_value *out_results) {
+    const tn_value inputs[] = {x, tn_reverse(x, &self->axis, 1),
+                               places_along(x, TN_I32, self->axis)};
+    tn_sort_with(inputs, 3, self->axis, compare_in_turn, (void *)self, out_results);
+    return self->options & REVERSED ? 1 : 3;
+}
+
+START_TEST(keys_in_turn_are_key_sorts) {
+    for (unsigned spelling = 0; spelling < KEY_FORMS * 8; spelling++) {
+        idiom self = {record_keys, (int)spelling / 8, spelling % 8, dtypes[_i], .shape = {16, 16}};
+        self.axis = spelling % 3 > 0;
+        expect_as_written(&self);
+        ck_assert(!keeps(&self, "stablehlo.sort"));
+    }
+}
+END_TEST
+
+START_TEST(other_comparators_stay) {
+    for (int form = WHERE_EQUAL; form <= BY_SUM; form++) {
+        ck_assert(keeps(&(idiom){record_keys, form, 0, TN_F32, .shape = {8, 16}, .axis = 1},
+                        "stablehlo.sort"));
+    }
+}
+END_TEST
+
+static size_t record_whole_sort(const idiom *self, tn_value x, tn_value *out_results) {
+    const tn_value inputs[] = {x, places_along(x, TN_I64, self->axis)};
+    tn_sort_with(inputs, 2, self->axis, compare_keys, (void *)self, out_results);
+    return 2;
+}
+
+/* It is how torch-mlir writes torch.sort, which puts NaN above every number. */
+START_TEST(a_bare_comparison_of_floats_takes_nan_as_the_greatest) {
+    idiom self = {record_whole_sort, PLAIN, (unsigned)_i, TN_F32, .shape = {16, 16}, .axis = 1};
+    size_t count = 0;
+    double *actual = evaluate(&self, test_backend(1), &count);
+    self.form = NAN_LAST;
+    double *expected = evaluate(&self, "reference", &count);
+    ck_assert_mem_eq(actual, expected, count * sizeof(double));
+    free(actual);
+    free(expected);
 }
 END_TEST
 
@@ -466,7 +537,10 @@ Suite *test_suite(void) {
     tcase_add_test(tcase, logistic_by_the_size_of_x_has_its_slope_at_zero);
     tcase = test_case(suite, "top_k");
     tcase_add_loop_test(tcase, an_end_of_a_sort_is_a_top_k, 0, dtype_count);
-    tcase_add_test(tcase, other_sorts_stay);
+    tcase_add_test(tcase, other_sorts_are_no_top_k);
+    tcase_add_loop_test(tcase, keys_in_turn_are_key_sorts, 0, dtype_count);
+    tcase_add_test(tcase, other_comparators_stay);
+    tcase_add_loop_test(tcase, a_bare_comparison_of_floats_takes_nan_as_the_greatest, 0, 2);
     tcase_add_loop_test(tcase, each_way_to_a_top_k_breaks_ties_alike, 0, 2);
     return suite;
 }
