@@ -38,7 +38,7 @@ const char *tn_name_format(const void *start, size_t length) {
         {"\x93NUMPY", "a .npy file"},
         {"\x89HDF", "an HDF5 file"},
         {"GGUF", "a GGUF file"},
-        {"ML\xefR", "MLIR bytecode; print the module as text"},
+        {TN_BYTECODE_MAGIC, "MLIR bytecode"},
         {"\xff\xfe", "UTF-16; save it as UTF-8"},
         {"\xfe\xff", "UTF-16; save it as UTF-8"},
     };
@@ -56,16 +56,19 @@ const char *tn_name_format(const void *start, size_t length) {
     return is_onnx(start, length) ? "an ONNX model" : NULL;
 }
 
-const char *tn_name_file_format(const char *path) {
+bool tn_starts_as_bytecode(const void *start, size_t length) {
+    return starts_with(start, length, TN_BYTECODE_MAGIC);
+}
+
+size_t tn_peek_file(const char *path, char out_start[TN_FORMAT_BYTES]) {
     struct stat facts;
     FILE *stream = stat(path, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(path, "rbe") : NULL;
     if (!stream) {
-        return NULL;
+        return 0;
     }
-    char start[TN_FORMAT_BYTES];
-    size_t length = fread(start, 1, sizeof start, stream);
+    size_t length = fread(out_start, 1, TN_FORMAT_BYTES, stream);
     fclose(stream);
-    return tn_name_format(start, length);
+    return length;
 }
 
 size_t tn_byte_order_mark(const void *start, size_t length) {

@@ -1,4 +1,4 @@
-/* Files: tensors as safetensors and .npy, programs as StableHLO text.
+/* Files: tensors as safetensors and .npy, programs as StableHLO text or bytecode.
  *
  * A file that cannot be opened, read or written is TN_IO_ERROR; one with wrong contents is
  * TN_INVALID. Saving is atomic: after a crash or on a full disk the path holds the old file. */
@@ -62,25 +62,40 @@ TN_EXPORT TN_MUST_USE tn_status tn_npy_save(const tn_tensor *tensor, const char 
  * @main, or else its only function. */
 typedef struct tn_module tn_module;
 
-/* Errors read "NAME:LINE:COLUMN: cause". The module does not keep `text`. */
+/* `text` is StableHLO's text or its portable bytecode, and the module does not keep it. Errors read
+ * "NAME:LINE:COLUMN: cause" for the one and "NAME: byte OFFSET: cause" for the other. */
 TN_EXPORT TN_MUST_USE tn_status tn_module_parse(const char *name, const char *text, size_t length,
                                                 tn_module **out_module);
 TN_EXPORT TN_MUST_USE tn_status tn_module_load(const char *path, tn_module **out_module);
 /* Graphs that it was recorded in stay valid. */
 TN_EXPORT void tn_module_free(tn_module *module);
+/* The newest version of StableHLO whose bytecode is read: major, minor and patch. */
+TN_EXPORT void tn_stablehlo_version(int64_t out_version[3]);
 
+/* The name that the module gives itself, such as "jit_step"; empty if it has none. */
+TN_EXPORT const char *tn_module_name(const tn_module *module);
+/* A tuple counts as its elements, in order. */
 TN_EXPORT size_t tn_module_argument_count(const tn_module *module);
 TN_EXPORT size_t tn_module_result_count(const tn_module *module);
 /* The declared type of an argument. An extent written `?` is -1. */
 TN_EXPORT tn_dtype tn_module_argument_dtype(const tn_module *module, size_t index);
 TN_EXPORT size_t tn_module_argument_rank(const tn_module *module, size_t index);
 TN_EXPORT const int64_t *tn_module_argument_shape(const tn_module *module, size_t index);
+/* A token, which only orders effects, is passed and returned as a bool tensor of shape [0]. */
+TN_EXPORT bool tn_module_argument_is_token(const tn_module *module, size_t index);
+TN_EXPORT bool tn_module_result_is_token(const tn_module *module, size_t index);
+/* Whether the program says that its caller gives up this argument: it has `tf.aliasing_output` or
+ * `jax.buffer_donor`. Recording does not act on this; tn_donate does. */
+TN_EXPORT bool tn_module_argument_is_donated(const tn_module *module, size_t index);
+/* The result that may take a donated argument's memory, or -1: the one that it names, or else the
+ * first that is free. It has the argument's declared type, and no other argument has it. */
+TN_EXPORT int64_t tn_module_argument_alias(const tn_module *module, size_t index);
 
 /* Records the entry function on `arguments`, which may be any values of the declared types; NULL
  * with a count of 0 makes an input of each, named arg0, arg1 and so on. The results are ordinary
  * values, to compile, differentiate or build on. `check` ops become assertions. A count that is not
  * the function's fails the graph, as does an op that breaks its shape rule, with its place in the
- * text.
+ * program.
  *
  * A derivative is that of the program as written. JAX leaves stop_gradient and custom rules out of
  * its text, so export jax.grad(f) to get JAX's own. */

@@ -21,6 +21,12 @@ check-written-stablehlo: all tests/core/io/round_trip$(EXEEXT)
 	$(AM_TESTS_ENVIRONMENT) folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
 	ROUND_TRIP_FOLDER=$$folder tests/core/io/round_trip && $(PYTHON) $(srcdir)/tests/core/io/parse_with_jax.py "$$folder"
 
+EXTRA_DIST += tests/core/io/bytecode_with_jax.py
+FULL_CHECKS += check-bytecode
+check-bytecode: all
+	@if ! $(PYTHON) -c 'import jax' 2>/dev/null; then echo 'SKIP: no JAX'; exit 0; fi; \
+	JAX_PLATFORMS=cpu $(PYTHON) $(srcdir)/tests/core/io/bytecode_with_jax.py .libs/libtenon.so
+
 EXTRA_DIST += tests/core/io/fuzz/mutator.c tests/core/io/fuzz/readers.c tests/core/io/fuzz/run.sh
 fuzz: all tests/core/io/round_trip$(EXEEXT)
 	$(AM_TESTS_ENVIRONMENT) $(srcdir)/tests/core/io/fuzz/run.sh

@@ -172,7 +172,7 @@ static const struct {
     const char *message;
 } refusals[] = {
     {"", "p:1:1: the text holds no function"},
-    {"ML\xefR", "p:1:1: not StableHLO text but MLIR bytecode"},
+    {"GGUF", "p:1:1: not StableHLO text but a GGUF file"},
     {"func.func @a() {\n return\n}\nfunc.func @b() {\n return\n}", "p:4:1: there are 2 functions"},
     {"func.func @main() {\n}", "p:2:1: expected an op or a return"},
     {"func.func @main() -> " T " {\n return\n}", "p:2:2: @main declares 1 results, not 0"},
@@ -213,7 +213,7 @@ static const struct {
     {CONSTANT("dense<1,5> : " T), "p:2:32: expected '>', found ','"},
     {CONSTANT("dense<256> : tensor<ui8>"), "p:2:31: this number is not a value of ui8"},
     {CONSTANT("dense<0.5> : tensor<i32>"), "not a value of i32"},
-    {CONSTANT("dense<\"0x0000\"> : " T), "the string has 2 bytes, but " T " needs 8"},
+    {CONSTANT("dense<\"0x0000\"> : " T), "the elements take 2 bytes, but " T " needs 8"},
     {CONSTANT("dense<\"0x0G\"> : tensor<i8>"), "p:2:35: expected a hexadecimal digit"},
     {CONSTANT("dense<[1]> : tensor<1000000000000xf32>"), "too few elements"},
     {CONSTANT("dense<1> : tensor<4294967296x4294967296xf32>"), "limit of 2^62 bytes"},

@@ -86,8 +86,8 @@ static void record_check(const hlo_step *step, const char *name, tn_check *check
     hlo_recorder *recorder = step->recorder;
     tn_graph *graph = step->graph;
     tn_text label = {0};
-    tn_text_format(&label, "%s:%u:%u: %s", recorder->module->name, step->op->place.line,
-                   step->op->place.column, name);
+    tn_hlo_format_place(recorder->module, step->op->place, &label);
+    tn_text_format(&label, ": %s", name);
     bool recorded = true;
     if (recorder->checks && graph->current == recorder->top) {
         check->label = tn_arena_text(&graph->arena, tn_text_string(&label));

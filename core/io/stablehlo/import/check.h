@@ -3,7 +3,7 @@
 #ifndef TENON_CORE_IO_STABLEHLO_IMPORT_CHECK_H
 #define TENON_CORE_IO_STABLEHLO_IMPORT_CHECK_H
 
-#include "core/io/stablehlo/text/syntax.h"
+#include "core/io/stablehlo/tree/syntax.h"
 
 typedef enum tn_check_kind {
     TN_CHECK_EQUAL,

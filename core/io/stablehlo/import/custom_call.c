@@ -4,12 +4,6 @@
 #include <tenon/indexing.h>
 #include <tenon/ops.h>
 
-void tn_hlo_pass_through(hlo_step *step) {
-    if (tn_hlo_arity(step, 1, 1, 0)) {
-        step->results[0] = step->operands[0];
-    }
-}
-
 /* Its contents are unspecified. */
 static void record_allocation(hlo_step *step) {
     if (tn_hlo_arity(step, 0, 1, 0)) {

@@ -382,8 +382,7 @@ static const hlo_recording recordings[] = {
     {"check.expect_eq_const", record_check},
     {"chlo.constant", record_constant},
     {"chlo.scan", tn_hlo_scan},
-    {"sdy.reshard", tn_hlo_pass_through},
-    {"sdy.sharding_constraint", tn_hlo_pass_through},
+    {"sdy.constant", record_constant},
     {"stablehlo.bitcast_convert", record_bitcast},
     {"stablehlo.broadcast_in_dim", record_broadcast},
     {"stablehlo.case", record_case},
@@ -428,12 +427,6 @@ static const char *why_missing(const char *name) {
         const char *name;
         const char *reason;
     } reasons[] = {
-        {"stablehlo.all_gather", "collectives are not supported:"},
-        {"stablehlo.all_reduce", "collectives are not supported:"},
-        {"stablehlo.all_to_all", "collectives are not supported:"},
-        {"stablehlo.collective_broadcast", "collectives are not supported:"},
-        {"stablehlo.collective_permute", "collectives are not supported:"},
-        {"stablehlo.reduce_scatter", "collectives are not supported:"},
         {"stablehlo.complex", "complex numbers are not supported:"},
         {"stablehlo.fft", "FFT is not supported:"},
         {"stablehlo.cholesky", "factorisations are not supported:"},
@@ -463,9 +456,14 @@ const char *tn_hlo_choose_recorder(hlo_opcode *opcode) {
     /* CHLO had this op first, and older exports use it. */
     opcode->def =
         tn_op_find_name(strcmp(opcode->name, "chlo.tan") == 0 ? "stablehlo.tan" : opcode->name);
-    const hlo_recording *recording = tn_hlo_find_recording(recordings, opcode->name);
-    recording = recording ? recording : tn_hlo_find_recording(tn_hlo_derived_ops, opcode->name);
-    recording = recording ? recording : tn_hlo_find_recording(tn_hlo_arithmetic_ops, opcode->name);
+    static const hlo_recording *const tables[] = {
+        recordings,           tn_hlo_derived_ops, tn_hlo_arithmetic_ops,
+        tn_hlo_placement_ops, tn_hlo_wiring_ops,
+    };
+    const hlo_recording *recording = NULL;
+    for (size_t i = 0; !recording && i < TN_COUNT_OF(tables); i++) {
+        recording = tn_hlo_find_recording(tables[i], opcode->name);
+    }
     opcode->record = recording ? recording->record : record_plain;
     return recording || (opcode->def && has_text_form(opcode->def)) ? NULL
                                                                     : why_missing(opcode->name);

@@ -81,8 +81,7 @@ static bool check_types(tn_graph *graph, const char *owner, const char *what,
 static void locate_error(hlo_recorder *recorder, hlo_place place) {
     tn_graph *graph = recorder->graph;
     if (graph->error && !recorder->has_place) {
-        graph->error = tn_status_prefix(graph->error, "%s:%u:%u", recorder->module->name,
-                                        place.line, place.column);
+        graph->error = tn_hlo_locate(graph->error, recorder->module, place);
         recorder->has_place = true;
     }
 }
@@ -224,10 +223,9 @@ tn_status tn_module_accept(const tn_module *module, size_t index, const tn_tenso
         }
         given = tn_hlo_type_name(type);
     }
-    hlo_place place = module->entry->parameter_places.items[index];
-    return tn_status_new(TN_INVALID, "%s:%u:%u: the input arg%zu is %s; the program takes %s",
-                         module->name, place.line, place.column, index, given.text,
-                         tn_hlo_type_name(*declared).text);
+    tn_status status = tn_status_new(TN_INVALID, "the input arg%zu is %s; the program takes %s",
+                                     index, given.text, tn_hlo_type_name(*declared).text);
+    return tn_hlo_locate(status, module, module->entry->arguments.items[index].place);
 }
 
 void tn_module_call_checked(tn_graph *graph, const tn_module *module, const tn_value *arguments,

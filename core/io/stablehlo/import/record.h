@@ -92,12 +92,16 @@ const hlo_recording *tn_hlo_find_recording(const hlo_recording *table, const cha
 /* The ops that the op table lacks because others express them. */
 extern const hlo_recording tn_hlo_derived_ops[];
 extern const hlo_recording tn_hlo_arithmetic_ops[];
+/* Collectives and sharding, which hold on one device only. */
+extern const hlo_recording tn_hlo_placement_ops[];
+/* Tokens, tuples and casts, which compute nothing. */
+extern const hlo_recording tn_hlo_wiring_ops[];
 
 /* Lets an f32 product use TF32 under TENON_TF32, unless it asks for the highest precision. */
 void tn_hlo_set_precision(hlo_step *step);
 
 void tn_hlo_scan(hlo_step *step);
-/* For a hint about placement or layout, whose result is its operand. */
+/* For an op whose results are its operands, such as a hint about placement or layout. */
 void tn_hlo_pass_through(hlo_step *step);
 void tn_hlo_custom_call(hlo_step *step);
 /* False if tn_hlo_custom_call would refuse this target whatever its operands. */

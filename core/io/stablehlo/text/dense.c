@@ -28,7 +28,7 @@ static bool parse_element(hlo_scanner *scanner, tn_dtype dtype, char *element) {
         return true;
     }
     if (number.is_real || !integer_fits(&number, dtype)) {
-        return tn_hlo_fail(scanner, place, "this number is not a value of %s",
+        return tn_hlo_fail(scanner->tree, place, "this number is not a value of %s",
                            tn_hlo_dtype_name(dtype));
     }
     uint64_t bits = number.is_negative && dtype != TN_BOOL ? -number.magnitude : number.magnitude;
@@ -49,16 +49,17 @@ static bool parse_list(hlo_scanner *scanner, const tn_type *type, int32_t axis, 
     int64_t count = 0;
     for (; tn_hlo_more(scanner, "]", (size_t)count); count++) {
         if (count == type->shape[axis]) {
-            return tn_hlo_fail(scanner, place, "the list has more than the %" PRId64 " items of %s",
-                               count, tn_hlo_type_name(*type).text);
+            return tn_hlo_fail(scanner->tree, place,
+                               "the list has more than the %" PRId64 " items of %s", count,
+                               tn_hlo_type_name(*type).text);
         }
         parse_list(scanner, type, axis + 1, element);
     }
     if (count != type->shape[axis]) {
-        tn_hlo_fail(scanner, place, "the list has %" PRId64 " items, but %s needs %" PRId64, count,
-                    tn_hlo_type_name(*type).text, type->shape[axis]);
+        tn_hlo_fail(scanner->tree, place, "the list has %" PRId64 " items, but %s needs %" PRId64,
+                    count, tn_hlo_type_name(*type).text, type->shape[axis]);
     }
-    return !scanner->error;
+    return !scanner->tree->error;
 }
 
 static uint8_t *decode_hex(hlo_scanner *scanner, hlo_place place, size_t *out_length) {
@@ -67,17 +68,18 @@ static uint8_t *decode_hex(hlo_scanner *scanner, hlo_place place, size_t *out_le
         return NULL;
     }
     if (text.length < 2 || text.length % 2 != 0 || memcmp(text.start, "0x", 2) != 0) {
-        tn_hlo_fail(scanner, place, "expected \"0x\" and two hexadecimal digits for each byte");
+        tn_hlo_fail(scanner->tree, place,
+                    "expected \"0x\" and two hexadecimal digits for each byte");
         return NULL;
     }
     *out_length = text.length / 2 - 1;
-    uint8_t *bytes = tn_hlo_allocate(scanner, *out_length, 1);
+    uint8_t *bytes = tn_hlo_allocate(scanner->tree, *out_length, 1);
     for (size_t i = 0; bytes && i < *out_length; i++) {
         int high = tn_hlo_hex_digit(text.start[2 * i + 2]);
         int low = tn_hlo_hex_digit(text.start[2 * i + 3]);
         if (high < 0 || low < 0) {
             place.column += (uint32_t)(2 * i + 3 + (high >= 0));
-            tn_hlo_fail(scanner, place, "expected a hexadecimal digit");
+            tn_hlo_fail(scanner->tree, place, "expected a hexadecimal digit");
             return NULL;
         }
         bytes[i] = (uint8_t)(high << 4 | low);
@@ -92,24 +94,7 @@ static bool parse_hex(hlo_scanner *scanner, hlo_dense *dense) {
     if (!bytes) {
         return false;
     }
-    tn_dtype dtype = dense->type->dtype;
-    size_t count = (size_t)tn_type_count(*dense->type);
-    if (dtype == TN_BOOL && length != count && length == (count + 7) / 8) {
-        uint8_t *unpacked = tn_hlo_allocate(scanner, count, 1);
-        for (size_t i = 0; unpacked && i < count; i++) {
-            unpacked[i] = bytes[i / 8] >> i % 8 & 1;
-        }
-        dense->bytes = unpacked;
-        return unpacked != NULL;
-    }
-    for (size_t i = 0; dtype == TN_BOOL && i < length; i++) {
-        bytes[i] = bytes[i] != 0;
-    }
-    dense->bytes = bytes;
-    dense->splat = length == tn_dtype_size(dtype);
-    return dense->splat || length == count * tn_dtype_size(dtype) ||
-           tn_hlo_fail(scanner, place, "the string has %zu bytes, but %s needs %zu", length,
-                       tn_hlo_type_name(*dense->type).text, count * tn_dtype_size(dtype));
+    return tn_hlo_set_elements(scanner->tree, place, bytes, length, dense);
 }
 
 /* `room` is the length of the elements' text, which bounds how many there can be. */
@@ -122,10 +107,11 @@ static bool parse_elements(hlo_scanner *scanner, size_t room, hlo_dense *dense) 
     size_t count = (size_t)tn_type_count(*type);
     dense->splat = next != '[' && (next != '>' || count > 0);
     if (!dense->splat && count > room) {
-        return tn_hlo_fail(scanner, tn_hlo_place(scanner), "there are too few elements for %s",
-                           tn_hlo_type_name(*type).text);
+        return tn_hlo_fail(scanner->tree, tn_hlo_place(scanner),
+                           "there are too few elements for %s", tn_hlo_type_name(*type).text);
     }
-    char *element = tn_hlo_allocate(scanner, dense->splat ? 1 : count, tn_dtype_size(type->dtype));
+    char *element =
+        tn_hlo_allocate(scanner->tree, dense->splat ? 1 : count, tn_dtype_size(type->dtype));
     dense->bytes = element;
     if (!element) {
         return false;
@@ -148,13 +134,8 @@ bool tn_hlo_dense(hlo_scanner *scanner, hlo_dense *out_dense) {
     size_t room = (size_t)(scanner->at.next - elements.next);
     hlo_place place = tn_hlo_place(scanner);
     *out_dense = (hlo_dense){.type = tn_hlo_type(scanner)};
-    if (!out_dense->type) {
+    if (!out_dense->type || !tn_hlo_check_constant_type(scanner->tree, out_dense->type, place)) {
         return false;
-    }
-    for (int32_t axis = 0; axis < out_dense->type->rank; axis++) {
-        if (out_dense->type->shape[axis] == HLO_DYNAMIC) {
-            return tn_hlo_fail(scanner, place, "a constant needs a static shape");
-        }
     }
     hlo_cursor after = scanner->at;
     scanner->at = elements;

@@ -1,27 +1,26 @@
 /* Parsing attribute values. */
 #include "core/io/stablehlo/text/scanner.h"
 
-enum { MAX_ENTRIES = 1000 };
-
 bool tn_hlo_add(hlo_scanner *scanner, hlo_literals *dictionary, const char *name,
                 hlo_literal literal) {
     if (literal.kind == HLO_STRUCT) {
-        for (size_t i = 0; i < literal.items.count && !scanner->error; i++) {
+        for (size_t i = 0; i < literal.items.count && !scanner->tree->error; i++) {
             hlo_literal field = literal.items.items[i];
             field.is_field = true;
             tn_hlo_add(scanner, dictionary, field.name, field);
         }
-        return !scanner->error;
+        return !scanner->tree->error;
     }
-    if (dictionary->count == MAX_ENTRIES) {
-        return tn_hlo_fail(scanner, tn_hlo_place(scanner), "more than %d attributes", MAX_ENTRIES);
+    if (dictionary->count == HLO_MAX_ENTRIES) {
+        return tn_hlo_fail(scanner->tree, tn_hlo_place(scanner), "more than %d attributes",
+                           HLO_MAX_ENTRIES);
     }
     if (tn_hlo_find(dictionary, name)) {
-        return tn_hlo_fail(scanner, tn_hlo_place(scanner), "the attribute '%s' is given twice",
-                           name);
+        return tn_hlo_fail(scanner->tree, tn_hlo_place(scanner),
+                           "the attribute '%s' is given twice", name);
     }
     literal.name = name;
-    return HLO_PUSH(scanner, dictionary, literal);
+    return HLO_PUSH(scanner->tree, dictionary, literal);
 }
 
 static const char *parse_key(hlo_scanner *scanner) {
@@ -33,7 +32,7 @@ static const char *parse_key(hlo_scanner *scanner) {
         tn_hlo_expected(scanner, "an attribute's name");
         return NULL;
     }
-    return tn_hlo_keep(scanner, word);
+    return tn_hlo_keep(scanner->tree, word);
 }
 
 /* An entry with no value is a flag that is set. */
@@ -45,11 +44,46 @@ static bool parse_entries(hlo_scanner *scanner, const char *close, hlo_literals 
             tn_hlo_add(scanner, dictionary, name, value);
         }
     }
-    return !scanner->error;
+    return !scanner->tree->error;
 }
 
 bool tn_hlo_attributes(hlo_scanner *scanner, hlo_literals *dictionary) {
     return !tn_hlo_accept(scanner, "{") || parse_entries(scanner, "}", dictionary);
+}
+
+/* Passes to the comma or the brace that ends an entry. */
+static bool skip_entry(hlo_scanner *scanner) {
+    for (int next; (next = tn_hlo_peek(scanner)) != ',' && next != '}' && next >= 0;) {
+        hlo_word contents;
+        if (next == '"') {
+            tn_hlo_quoted(scanner, &contents);
+        } else {
+            tn_hlo_skip_brackets(scanner); /* which takes one byte of anything else */
+        }
+        if (scanner->tree->error) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool tn_hlo_pick_attributes(hlo_scanner *scanner, const char *const *names,
+                            hlo_literals *dictionary) {
+    bool has_entries = tn_hlo_accept(scanner, "{");
+    for (size_t i = 0; has_entries && tn_hlo_more(scanner, "}", i); i++) {
+        hlo_word key = tn_hlo_accept_word(scanner);
+        const char *const *name = names;
+        while (*name && !hlo_word_is(key, *name)) {
+            name++;
+        }
+        hlo_literal value;
+        if (!*name || !tn_hlo_accept(scanner, "=")) {
+            skip_entry(scanner);
+        } else if (tn_hlo_literal(scanner, &value)) {
+            tn_hlo_add(scanner, dictionary, *name, value);
+        }
+    }
+    return !scanner->tree->error;
 }
 
 static bool parse_items(hlo_scanner *scanner, const char *close, hlo_literal *list) {
@@ -57,17 +91,17 @@ static bool parse_items(hlo_scanner *scanner, const char *close, hlo_literal *li
     for (size_t i = 0; tn_hlo_more(scanner, close, i); i++) {
         hlo_literal item;
         if (tn_hlo_literal(scanner, &item)) {
-            (void)HLO_PUSH(scanner, &list->items, item);
+            (void)HLO_PUSH(scanner->tree, &list->items, item);
         }
     }
-    return !scanner->error;
+    return !scanner->tree->error;
 }
 
 /* One bracket of a convolution's layout. `letters` name the two axes that are not spatial. */
 static bool parse_axis_roles(hlo_scanner *scanner, const char *letters, const char *name,
                              hlo_literals *dictionary) {
     hlo_place place = tn_hlo_place(scanner);
-    hlo_literal *axes = tn_hlo_allocate(scanner, TN_MAX_RANK, sizeof *axes);
+    hlo_literal *axes = tn_hlo_allocate(scanner->tree, TN_MAX_RANK, sizeof *axes);
     if (!axes || !tn_hlo_expect(scanner, "[")) {
         return false;
     }
@@ -81,17 +115,17 @@ static bool parse_axis_roles(hlo_scanner *scanner, const char *letters, const ch
             return tn_hlo_expected(scanner, "the role of an axis");
         }
         if (role >= TN_MAX_RANK - 2 || axes[role + 2].kind == HLO_INTEGER) {
-            return tn_hlo_fail(scanner, place, "an axis role is repeated or out of range");
+            return tn_hlo_fail(scanner->tree, place, "an axis role is repeated or out of range");
         }
         axes[role + 2] = (hlo_literal){.kind = HLO_INTEGER, .integer = (int64_t)count};
     }
     for (size_t i = 0; i < count; i++) {
         if (axes[i].kind != HLO_INTEGER) {
-            return tn_hlo_fail(scanner, place, "an axis role is missing");
+            return tn_hlo_fail(scanner->tree, place, "an axis role is missing");
         }
     }
     hlo_literal list = {.kind = HLO_LIST, .items = {axes, count, count}};
-    return !scanner->error && tn_hlo_add(scanner, dictionary, name, list);
+    return !scanner->tree->error && tn_hlo_add(scanner, dictionary, name, list);
 }
 
 bool tn_hlo_convolution_layout(hlo_scanner *scanner, hlo_literals *dictionary) {
@@ -121,11 +155,12 @@ bool tn_hlo_alias(hlo_scanner *scanner) {
     if (value.kind == HLO_OTHER || find_alias(scanner, name)) {
         return true;
     }
-    value.name = tn_hlo_keep(scanner, name);
-    hlo_literal *kept = value.name ? tn_arena_copy(scanner->arena, &value, 1, sizeof value) : NULL;
+    value.name = tn_hlo_keep(scanner->tree, name);
+    hlo_literal *kept =
+        value.name ? tn_arena_copy(scanner->tree->arena, &value, 1, sizeof value) : NULL;
     uint64_t hash = tn_hash_bytes(0, name.start, name.length);
-    return (kept && tn_index_add(&scanner->aliases, scanner->arena, hash, kept)) ||
-           tn_hlo_no_memory(scanner);
+    return (kept && tn_index_add(&scanner->aliases, scanner->tree->arena, hash, kept)) ||
+           tn_hlo_no_memory(scanner->tree);
 }
 
 /* What starts with #: an alias, or an attribute of some dialect. */
@@ -143,7 +178,7 @@ static bool parse_dialect_literal(hlo_scanner *scanner, hlo_literal *literal) {
         scanner->at.next++;
         tn_hlo_accept_word(scanner); /* the enumeration's name */
         literal->kind = HLO_TEXT;
-        literal->text = tn_hlo_keep(scanner, tn_hlo_accept_word(scanner));
+        literal->text = tn_hlo_keep(scanner->tree, tn_hlo_accept_word(scanner));
         return literal->text && tn_hlo_expect(scanner, ">");
     }
     bool is_convolution = hlo_word_is(name, "stablehlo.conv");
@@ -216,7 +251,8 @@ static bool parse_keyword_literal(hlo_scanner *scanner, hlo_literal *literal) {
         return parse_array(scanner, literal);
     }
     if (hlo_word_is(word, "dense_resource") || hlo_word_is(word, "sparse")) {
-        return tn_hlo_fail(scanner, place, "%.*s is not supported; write the elements with dense<>",
+        return tn_hlo_fail(scanner->tree, place,
+                           "%.*s is not supported; write the elements with dense<>",
                            HLO_SHOW(word));
     }
     if (hlo_word_is(word, "true") || hlo_word_is(word, "false")) {
@@ -228,12 +264,12 @@ static bool parse_keyword_literal(hlo_scanner *scanner, hlo_literal *literal) {
         return tn_hlo_skip_brackets(scanner);
     }
     literal->kind = HLO_TEXT;
-    literal->text = tn_hlo_keep(scanner, word);
+    literal->text = tn_hlo_keep(scanner->tree, word);
     return literal->text != NULL;
 }
 
 static bool parse_signature(hlo_scanner *scanner, hlo_literal *literal) {
-    hlo_signature *signature = tn_hlo_allocate(scanner, 1, sizeof *signature);
+    hlo_signature *signature = tn_hlo_allocate(scanner->tree, 1, sizeof *signature);
     literal->kind = HLO_SIGNATURE;
     literal->signature = signature;
     return signature && tn_hlo_signature(scanner, signature);
@@ -268,8 +304,8 @@ static bool parse_literal(hlo_scanner *scanner, hlo_literal *literal) {
 bool tn_hlo_literal(hlo_scanner *scanner, hlo_literal *out_literal) {
     memset(out_literal, 0, sizeof *out_literal);
     if (scanner->literal_depth == HLO_MAX_NESTING) {
-        return tn_hlo_fail(scanner, tn_hlo_place(scanner), "attributes nest more than %d deep",
-                           HLO_MAX_NESTING);
+        return tn_hlo_fail(scanner->tree, tn_hlo_place(scanner),
+                           "attributes nest more than %d deep", HLO_MAX_NESTING);
     }
     scanner->literal_depth++;
     bool parsed = parse_literal(scanner, out_literal);

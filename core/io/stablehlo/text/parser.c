@@ -1,16 +1,11 @@
 #include "core/io/stablehlo/text/parser.h"
 
-#include "core/io/stablehlo/import/record.h"
-
 /* A name keeps its binding for the whole text; the binding is in use while the name is in scope. */
 typedef struct hlo_binding {
     hlo_word name;
     uint32_t first_slot;
     uint32_t count; /* 0 when out of scope */
 } hlo_binding;
-
-#define SCRATCH_PUSH(parser, vector, ...)                                                          \
-    (TN_PUSH(&(parser)->scratch, vector, __VA_ARGS__) || tn_hlo_no_memory(&(parser)->scanner))
 
 static uint64_t hash_word(hlo_word word) {
     return tn_hash_bytes(0, word.start, word.length);
@@ -26,31 +21,17 @@ static bool bind(hlo_parser *parser, const hlo_definition *definition, uint32_t 
     uint64_t hash = hash_word(definition->name);
     hlo_binding *binding = tn_index_find(&parser->names, hash, is_binding_of, &definition->name);
     if (binding && binding->count > 0) {
-        return tn_hlo_fail(&parser->scanner, definition->place, "%%%.*s is already defined",
+        return tn_hlo_fail(parser->tree, definition->place, "%%%.*s is already defined",
                            HLO_SHOW(definition->name));
     }
     if (!binding) {
-        binding = TN_NEW(&parser->scratch, hlo_binding, 1);
-        if (!binding || !tn_index_add(&parser->names, &parser->scratch, hash, binding)) {
-            return tn_hlo_no_memory(&parser->scanner);
+        binding = TN_NEW(&parser->tree->scratch, hlo_binding, 1);
+        if (!binding || !tn_index_add(&parser->names, &parser->tree->scratch, hash, binding)) {
+            return tn_hlo_no_memory(parser->tree);
         }
     }
     *binding = (hlo_binding){definition->name, first_slot, definition->count};
-    return SCRATCH_PUSH(parser, &parser->scope, binding);
-}
-
-bool tn_hlo_new_slot(hlo_parser *parser, const tn_type *type) {
-    return SCRATCH_PUSH(parser, &parser->slots, type);
-}
-
-bool tn_hlo_number_results(hlo_parser *parser, hlo_op *op) {
-    op->first_result = (uint32_t)parser->slots.count;
-    for (size_t i = 0; i < op->results.count; i++) {
-        if (!tn_hlo_new_slot(parser, op->results.items[i])) {
-            return false;
-        }
-    }
-    return true;
+    return HLO_PUSH_SCRATCH(parser->tree, &parser->scope, binding);
 }
 
 bool tn_hlo_operand(hlo_parser *parser, hlo_op *op) {
@@ -70,13 +51,13 @@ bool tn_hlo_operand(hlo_parser *parser, hlo_op *op) {
     const hlo_binding *binding =
         tn_index_find(&parser->names, hash_word(name), is_binding_of, &name);
     if (!binding || binding->count == 0) {
-        return tn_hlo_fail(scanner, place, "%%%.*s is not defined", HLO_SHOW(name));
+        return tn_hlo_fail(scanner->tree, place, "%%%.*s is not defined", HLO_SHOW(name));
     }
     if (index < 0 || index >= binding->count) {
-        return tn_hlo_fail(scanner, place, "%%%.*s has only %u values", HLO_SHOW(name),
+        return tn_hlo_fail(scanner->tree, place, "%%%.*s has only %u values", HLO_SHOW(name),
                            binding->count);
     }
-    return HLO_PUSH(scanner, &op->operands, binding->first_slot + (uint32_t)index);
+    return HLO_PUSH(scanner->tree, &op->operands, binding->first_slot + (uint32_t)index);
 }
 
 bool tn_hlo_operands(hlo_parser *parser, hlo_op *op) {
@@ -84,7 +65,7 @@ bool tn_hlo_operands(hlo_parser *parser, hlo_op *op) {
     for (size_t i = 0; tn_hlo_more(&parser->scanner, ")", i); i++) {
         tn_hlo_operand(parser, op);
     }
-    return !parser->scanner.error;
+    return !parser->tree->error;
 }
 
 bool tn_hlo_parameter(hlo_parser *parser, hlo_definitions *parameters) {
@@ -94,8 +75,9 @@ bool tn_hlo_parameter(hlo_parser *parser, hlo_definitions *parameters) {
         return false;
     }
     parameter.type = tn_hlo_type(scanner);
-    return parameter.type && (tn_hlo_peek(scanner) != '{' || tn_hlo_skip_brackets(scanner)) &&
-           tn_hlo_skip_location(scanner) && SCRATCH_PUSH(parser, parameters, parameter);
+    return parameter.type &&
+           tn_hlo_pick_attributes(scanner, tn_hlo_argument_attributes, &parameter.attributes) &&
+           tn_hlo_skip_location(scanner) && HLO_PUSH_SCRATCH(parser->tree, parameters, parameter);
 }
 
 hlo_signature *tn_hlo_fresh_signature(hlo_parser *parser) {
@@ -108,14 +90,15 @@ bool tn_hlo_apply_signature(hlo_parser *parser, hlo_op *op) {
     hlo_scanner *scanner = &parser->scanner;
     const hlo_signature *signature = &parser->signature;
     if (signature->operands.count != op->operands.count) {
-        return tn_hlo_fail(scanner, op->place, "%s has %zu operands, but types for %zu",
+        return tn_hlo_fail(scanner->tree, op->place, "%s has %zu operands, but types for %zu",
                            op->opcode->name, op->operands.count, signature->operands.count);
     }
     for (size_t i = 0; i < op->operands.count; i++) {
-        const tn_type *actual = parser->slots.items[op->operands.items[i]];
+        const tn_type *actual = parser->tree->slots.items[op->operands.items[i]];
         if (actual != signature->operands.items[i]) {
-            return tn_hlo_fail(scanner, op->place, "operand %zu of %s is %s, but is declared as %s",
-                               i, op->opcode->name, tn_hlo_type_name(*actual).text,
+            return tn_hlo_fail(scanner->tree, op->place,
+                               "operand %zu of %s is %s, but is declared as %s", i,
+                               op->opcode->name, tn_hlo_type_name(*actual).text,
                                tn_hlo_type_name(*signature->operands.items[i]).text);
         }
     }
@@ -124,49 +107,15 @@ bool tn_hlo_apply_signature(hlo_parser *parser, hlo_op *op) {
         return true;
     }
     op->results = (hlo_types){
-        tn_arena_copy(scanner->arena, signature->results.items, count, sizeof(tn_type *)), count,
-        count};
-    return op->results.items || tn_hlo_no_memory(scanner);
+        tn_arena_copy(scanner->tree->arena, signature->results.items, count, sizeof(tn_type *)),
+        count, count};
+    return op->results.items || tn_hlo_no_memory(scanner->tree);
 }
 
 bool tn_hlo_function_type(hlo_parser *parser, hlo_op *op) {
     return tn_hlo_expect(&parser->scanner, ":") &&
            tn_hlo_signature(&parser->scanner, tn_hlo_fresh_signature(parser)) &&
            tn_hlo_apply_signature(parser, op);
-}
-
-static bool is_opcode_of(const void *opcode, const void *word) {
-    return hlo_word_is(*(const hlo_word *)word, ((const hlo_opcode *)opcode)->name);
-}
-
-const hlo_opcode *tn_hlo_opcode(hlo_parser *parser, hlo_word name, hlo_place place) {
-    hlo_scanner *scanner = &parser->scanner;
-    hlo_opcode *opcode = tn_index_find(&parser->opcodes, hash_word(name), is_opcode_of, &name);
-    if (opcode) {
-        return opcode;
-    }
-    opcode = tn_hlo_allocate(scanner, 1, sizeof *opcode);
-    if (!opcode) {
-        return NULL;
-    }
-    opcode->name = tn_hlo_keep(scanner, name);
-    if (!opcode->name) {
-        return NULL;
-    }
-    bool is_sharded = parser->has_several_devices && strncmp(opcode->name, "sdy.", 4) == 0;
-    const char *refusal = is_sharded
-                              ? "the program is sharded over several devices; export it for one:"
-                              : tn_hlo_choose_recorder(opcode);
-    if (refusal) {
-        tn_hlo_fail(scanner, place, "%s '%.*s'", refusal, HLO_SHOW(name));
-        return NULL;
-    }
-    tn_hlo_choose_parser(opcode);
-    if (!tn_index_add(&parser->opcodes, &parser->scratch, hash_word(name), opcode)) {
-        tn_hlo_no_memory(scanner);
-        return NULL;
-    }
-    return opcode;
 }
 
 /* (operands) <{properties}> (regions) {attributes} : type */
@@ -183,10 +132,10 @@ static bool parse_generic(hlo_parser *parser, hlo_op *op) {
     for (size_t i = 0; has_regions && tn_hlo_more(scanner, ")", i); i++) {
         hlo_region region;
         if (tn_hlo_region(parser, (hlo_definitions){0}, &region)) {
-            (void)HLO_PUSH(scanner, &op->regions, region);
+            (void)HLO_PUSH(scanner->tree, &op->regions, region);
         }
     }
-    return !scanner->error && tn_hlo_attributes(scanner, &op->attributes) &&
+    return !scanner->tree->error && tn_hlo_attributes(scanner, &op->attributes) &&
            tn_hlo_function_type(parser, op);
 }
 
@@ -204,11 +153,12 @@ static bool parse_result_names(hlo_parser *parser, size_t *out_count) {
             return false;
         }
         if (count < 1 || count > HLO_MAX_OPS) {
-            return tn_hlo_fail(scanner, result.place, "the number of results is out of range");
+            return tn_hlo_fail(scanner->tree, result.place,
+                               "the number of results is out of range");
         }
         result.count = (uint32_t)count;
         *out_count += result.count;
-        if (!SCRATCH_PUSH(parser, &parser->results, result)) {
+        if (!HLO_PUSH_SCRATCH(parser->tree, &parser->results, result)) {
             return false;
         }
     } while (tn_hlo_accept(scanner, ","));
@@ -218,10 +168,10 @@ static bool parse_result_names(hlo_parser *parser, size_t *out_count) {
 /* Names the op's results with what the stack holds from `first` on. */
 static bool bind_results(hlo_parser *parser, hlo_op *op, size_t first, size_t named) {
     if (named > 0 && named != op->results.count) {
-        return tn_hlo_fail(&parser->scanner, op->place, "%s has %zu results, but %zu are named",
+        return tn_hlo_fail(parser->tree, op->place, "%s has %zu results, but %zu are named",
                            op->opcode->name, op->results.count, named);
     }
-    if (!tn_hlo_number_results(parser, op)) {
+    if (!tn_hlo_number_results(parser->tree, op)) {
         return false;
     }
     uint32_t slot = op->first_result;
@@ -233,21 +183,6 @@ static bool bind_results(hlo_parser *parser, hlo_op *op, size_t first, size_t na
     }
     parser->results.count = first;
     return true;
-}
-
-/* Wide ops and large constants count as several, since each call records them again. */
-static bool account(hlo_parser *parser, hlo_op *op) {
-    hlo_function *function = parser->function;
-    function->size += 1 + (op->operands.count + op->results.count) / 16;
-    const hlo_literal *value = tn_hlo_find(&op->attributes, "value");
-    if (value && value->kind == HLO_DENSE && !value->dense.splat) {
-        function->size += (uint64_t)tn_type_count(*value->dense.type) / 512;
-    }
-    if (function->size > HLO_MAX_OPS) {
-        return tn_hlo_fail(&parser->scanner, op->place, "the program passes the limit of %d ops",
-                           HLO_MAX_OPS);
-    }
-    return !tn_hlo_callee_attribute(op->opcode) || HLO_PUSH(&parser->scanner, &function->calls, op);
 }
 
 static bool parse_op(hlo_parser *parser, hlo_op *op) {
@@ -266,11 +201,18 @@ static bool parse_op(hlo_parser *parser, hlo_op *op) {
     if (name.length == 0) {
         return tn_hlo_expected(scanner, named ? "an op" : "an op or a return");
     }
-    op->opcode = tn_hlo_opcode(parser, name, op->place);
+    hlo_opcode *opcode = tn_hlo_opcode(parser->tree, name, op->place);
+    if (!opcode) {
+        return false;
+    }
+    if (!opcode->parse) {
+        tn_hlo_choose_parser(opcode);
+    }
+    op->opcode = opcode;
     parser->named_results = named;
-    return op->opcode && (is_generic ? parse_generic(parser, op) : op->opcode->parse(parser, op)) &&
+    return (is_generic ? parse_generic(parser, op) : opcode->parse(parser, op)) &&
            tn_hlo_skip_location(scanner) && bind_results(parser, op, first_name, named) &&
-           account(parser, op);
+           tn_hlo_count_op(parser->tree, op);
 }
 
 /* ^name(parameters): */
@@ -281,7 +223,7 @@ static bool parse_label(hlo_parser *parser, hlo_definitions *parameters) {
     for (size_t i = 0; has_list && tn_hlo_more(scanner, ")", i); i++) {
         tn_hlo_parameter(parser, parameters);
     }
-    return !scanner->error && tn_hlo_expect(scanner, ":");
+    return !scanner->tree->error && tn_hlo_expect(scanner, ":");
 }
 
 static bool parse_block(hlo_parser *parser, hlo_definitions parameters, hlo_region *region) {
@@ -289,19 +231,17 @@ static bool parse_block(hlo_parser *parser, hlo_definitions parameters, hlo_regi
     if (parameters.count == 0 && tn_hlo_peek(scanner) == '^' && !parse_label(parser, &parameters)) {
         return false;
     }
-    region->first_parameter = (uint32_t)parser->slots.count;
+    region->first_parameter = (uint32_t)parser->tree->slots.count;
     for (size_t i = 0; i < parameters.count; i++) {
         const hlo_definition *parameter = &parameters.items[i];
-        if (!bind(parser, parameter, (uint32_t)parser->slots.count) ||
-            !tn_hlo_new_slot(parser, parameter->type) ||
-            !HLO_PUSH(scanner, &region->parameters, parameter->type) ||
-            (parser->depth == 1 &&
-             !HLO_PUSH(scanner, &parser->function->parameter_places, parameter->place))) {
+        if (!bind(parser, parameter, (uint32_t)parser->tree->slots.count) ||
+            !tn_hlo_add_parameter(parser->tree, region, parameter->type, parameter->place,
+                                  &parameter->attributes)) {
             return false;
         }
     }
     for (hlo_op **link = &region->first;; link = &(*link)->next) {
-        *link = tn_hlo_allocate(scanner, 1, sizeof **link);
+        *link = tn_hlo_allocate(scanner->tree, 1, sizeof **link);
         if (!*link || !parse_op(parser, *link)) {
             return false;
         }
@@ -314,15 +254,13 @@ static bool parse_block(hlo_parser *parser, hlo_definitions parameters, hlo_regi
 bool tn_hlo_region(hlo_parser *parser, hlo_definitions parameters, hlo_region *out_region) {
     hlo_scanner *scanner = &parser->scanner;
     *out_region = (hlo_region){0};
-    if (parser->depth > HLO_MAX_NESTING) {
-        return tn_hlo_fail(scanner, tn_hlo_place(scanner), "regions nest more than %d deep",
-                           HLO_MAX_NESTING);
+    if (!tn_hlo_enter_region(parser->tree, tn_hlo_place(scanner))) {
+        return false;
     }
     size_t outer_names = parser->scope.count;
-    parser->depth++;
     bool parsed = tn_hlo_expect(scanner, "{") && parse_block(parser, parameters, out_region) &&
                   tn_hlo_expect(scanner, "}");
-    parser->depth--;
+    parser->tree->depth--;
     while (parser->scope.count > outer_names) {
         parser->scope.items[--parser->scope.count]->count = 0;
     }

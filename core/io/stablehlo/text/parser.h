@@ -1,4 +1,4 @@
-/* Parsing ops and regions. Failure is reported as in scanner.h. */
+/* Parsing ops and regions. Failure is reported as in builder.h. */
 #ifndef TENON_CORE_IO_STABLEHLO_TEXT_PARSER_H
 #define TENON_CORE_IO_STABLEHLO_TEXT_PARSER_H
 
@@ -10,26 +10,21 @@ typedef struct hlo_definition {
     hlo_place place;
     uint32_t count;
     const tn_type *type;
+    hlo_literals attributes; /* those of a parameter that matter */
 } hlo_definition;
 
 typedef TN_VECTOR(hlo_definition) hlo_definitions;
 
 struct hlo_parser {
     hlo_scanner scanner;
-    tn_arena scratch; /* freed when parsing ends */
-    tn_index opcodes;
+    hlo_builder *tree; /* the scanner's */
     tn_index names;
     TN_VECTOR(struct hlo_binding *) scope; /* the visible names, innermost last */
     hlo_definitions results;               /* of the ops being parsed, innermost last */
-    hlo_function *function;
-    hlo_types slots;         /* the type of each of its values */
-    hlo_signature signature; /* the one parsed last */
-    size_t named_results;    /* of the op whose pretty form has just begun */
-    uint32_t depth;
-    bool has_several_devices; /* in some mesh */
+    hlo_signature signature;               /* the one parsed last */
+    size_t named_results;                  /* of the op whose pretty form has just begun */
 };
 
-const hlo_opcode *tn_hlo_opcode(hlo_parser *parser, hlo_word name, hlo_place place);
 /* Appends the slot of %name or %name#index. */
 bool tn_hlo_operand(hlo_parser *parser, hlo_op *op);
 /* The same for a list in parentheses. */
@@ -38,9 +33,6 @@ bool tn_hlo_operands(hlo_parser *parser, hlo_op *op);
 bool tn_hlo_parameter(hlo_parser *parser, hlo_definitions *parameters);
 /* A region in braces, whose parameters are these or else follow its ^label. */
 bool tn_hlo_region(hlo_parser *parser, hlo_definitions parameters, hlo_region *out_region);
-/* Gives the op's results their slots. */
-bool tn_hlo_number_results(hlo_parser *parser, hlo_op *op);
-bool tn_hlo_new_slot(hlo_parser *parser, const tn_type *type);
 
 /* Empties `parser->signature` and returns it. */
 hlo_signature *tn_hlo_fresh_signature(hlo_parser *parser);

@@ -117,12 +117,12 @@ static bool expand_type_list(hlo_parser *parser, const hlo_op *op, size_t result
     const tn_type *last = listed->items[listed->count - 1];
     size_t first_result = result_count <= listed->count ? listed->count - result_count : 0;
     for (size_t i = first_result; i < listed->count; i++) {
-        if (!HLO_PUSH(scanner, &parser->signature.results, listed->items[i])) {
+        if (!HLO_PUSH(scanner->tree, &parser->signature.results, listed->items[i])) {
             return false;
         }
     }
     while (listed->count < op->operands.count) {
-        if (!HLO_PUSH(scanner, listed, last)) {
+        if (!HLO_PUSH(scanner->tree, listed, last)) {
             return false;
         }
     }
@@ -190,10 +190,10 @@ static bool parse_constant(hlo_parser *parser, hlo_op *op) {
         return false;
     }
     if (value.kind != HLO_DENSE) {
-        return tn_hlo_fail(scanner, op->place, "a constant needs a dense<> value");
+        return tn_hlo_fail(scanner->tree, op->place, "a constant needs a dense<> value");
     }
     return tn_hlo_add(scanner, &op->attributes, "value", value) &&
-           HLO_PUSH(scanner, &op->results, value.dense.type);
+           HLO_PUSH(scanner->tree, &op->results, value.dense.type);
 }
 
 static bool parse_compare(hlo_parser *parser, hlo_op *op) {
@@ -221,14 +221,14 @@ static bool parse_slice(hlo_parser *parser, hlo_op *op) {
         }
         for (size_t i = 0; i < 3; i++) {
             hlo_literal item = {.kind = HLO_INTEGER, .integer = range[i]};
-            (void)HLO_PUSH(scanner, &lists[i].items, item);
+            (void)HLO_PUSH(scanner->tree, &lists[i].items, item);
         }
     }
     for (size_t i = 0; i < 3; i++) {
         lists[i].kind = HLO_LIST;
         tn_hlo_add(scanner, &op->attributes, names[i], lists[i]);
     }
-    return !scanner->error && parse_ending(parser, op, 1);
+    return !scanner->tree->error && parse_ending(parser, op, 1);
 }
 
 static bool parse_convolution(hlo_parser *parser, hlo_op *op) {
@@ -242,7 +242,7 @@ static bool parse_convolution(hlo_parser *parser, hlo_op *op) {
     for (size_t i = 0; has_window && tn_hlo_more(scanner, "}", i); i++) {
         parse_keyword(parser, op);
     }
-    return !scanner->error && parse_ending(parser, op, 1);
+    return !scanner->tree->error && parse_ending(parser, op, 1);
 }
 
 static bool finish_call(hlo_parser *parser, hlo_op *op, const char *attribute, const char *symbol) {
@@ -254,20 +254,24 @@ static bool parse_call(hlo_parser *parser, hlo_op *op) {
     return finish_call(parser, op, "callee", tn_hlo_symbol(&parser->scanner));
 }
 
-/* An unknown target is refused at once, since its types and attributes may be unknown too. */
 static bool parse_custom_call(hlo_parser *parser, hlo_op *op) {
     const char *target = tn_hlo_symbol(&parser->scanner);
-    if (target && !tn_hlo_may_call(target)) {
-        return tn_hlo_fail(&parser->scanner, op->place, "the custom call @%s is not supported",
-                           target);
-    }
-    return finish_call(parser, op, "call_target_name", target);
+    return target && tn_hlo_check_target(parser->tree, target, op->place) &&
+           finish_call(parser, op, "call_target_name", target);
 }
 
-/* %x <@mesh, [...]> : type */
-static bool parse_sharding(hlo_parser *parser, hlo_op *op) {
-    hlo_literal sharding;
-    return tn_hlo_operand(parser, op) && tn_hlo_literal(&parser->scanner, &sharding) &&
+/* %a, %b : tuple<...> */
+static bool parse_tuple(hlo_parser *parser, hlo_op *op) {
+    hlo_scanner *scanner = &parser->scanner;
+    return parse_arguments(parser, op) && parse_attributes(parser, op) &&
+           tn_hlo_expect(scanner, ":") && tn_hlo_types(scanner, &op->results);
+}
+
+/* %tuple[index] */
+static bool parse_tuple_element(hlo_parser *parser, hlo_op *op) {
+    hlo_scanner *scanner = &parser->scanner;
+    return tn_hlo_operand(parser, op) && tn_hlo_expect(scanner, "[") &&
+           parse_attribute(parser, op, "index") && tn_hlo_expect(scanner, "]") &&
            parse_ending(parser, op, 1);
 }
 
@@ -280,7 +284,38 @@ static bool parse_composite(hlo_parser *parser, hlo_op *op) {
 static bool append_region(hlo_parser *parser, hlo_op *op, hlo_definitions parameters) {
     hlo_region region;
     return tn_hlo_region(parser, parameters, &region) &&
-           HLO_PUSH(&parser->scanner, &op->regions, region);
+           HLO_PUSH(parser->tree, &op->regions, region);
+}
+
+/* (%value, ...), or else (%parameter: type, ...) {...} */
+static bool parse_operands_or_region(hlo_parser *parser, hlo_op *op, bool is_region) {
+    if (!is_region) {
+        return tn_hlo_operands(parser, op);
+    }
+    hlo_definitions parameters = {0};
+    tn_hlo_expect(&parser->scanner, "(");
+    for (size_t i = 0; tn_hlo_more(&parser->scanner, ")", i); i++) {
+        tn_hlo_parameter(parser, &parameters);
+    }
+    return !parser->tree->error && append_region(parser, op, parameters);
+}
+
+/* Any op of Shardy. On one device only its operands, its region and its types matter. */
+static bool parse_sharding(hlo_parser *parser, hlo_op *op) {
+    hlo_scanner *scanner = &parser->scanner;
+    size_t lists = 0;
+    for (int next; !scanner->tree->error && (next = tn_hlo_peek(scanner)) != ':';) {
+        if (next == '%') {
+            tn_hlo_operand(parser, op);
+        } else if (next == '(') {
+            parse_operands_or_region(parser, op, lists++ > 0);
+        } else if (next == '[' || next == '<' || next == '{') {
+            tn_hlo_skip_brackets(scanner);
+        } else if (!tn_hlo_accept(scanner, "=") && tn_hlo_accept_word(scanner).length == 0) {
+            tn_hlo_expected(scanner, "':'");
+        }
+    }
+    return !scanner->tree->error && parse_ending(parser, op, parser->named_results);
 }
 
 /* (%name = %value, ...) : types cond {...} do {...} */
@@ -292,11 +327,12 @@ static bool parse_while(hlo_parser *parser, hlo_op *op) {
         hlo_definition parameter = {.place = tn_hlo_place(scanner), .count = 1};
         if (tn_hlo_name(scanner, "%", &parameter.name) && tn_hlo_expect(scanner, "=") &&
             tn_hlo_operand(parser, op)) {
-            parameter.type = parser->slots.items[op->operands.items[i]];
-            (void)HLO_PUSH(scanner, &carried, parameter);
+            parameter.type = parser->tree->slots.items[op->operands.items[i]];
+            (void)HLO_PUSH(scanner->tree, &carried, parameter);
         }
     }
-    return !scanner->error && (carried.count == 0 || parse_ending(parser, op, carried.count)) &&
+    return !scanner->tree->error &&
+           (carried.count == 0 || parse_ending(parser, op, carried.count)) &&
            (!tn_hlo_accept(scanner, "attributes") || parse_attributes(parser, op)) &&
            tn_hlo_expect(scanner, "cond") && append_region(parser, op, carried) &&
            tn_hlo_expect(scanner, "do") && append_region(parser, op, carried);
@@ -309,7 +345,7 @@ static bool parse_counted_operands(hlo_parser *parser, hlo_op *op, hlo_literal *
         return false;
     }
     hlo_literal count = {.kind = HLO_INTEGER, .integer = (int64_t)(op->operands.count - before)};
-    return HLO_PUSH(&parser->scanner, &counts->items, count);
+    return HLO_PUSH(parser->tree, &counts->items, count);
 }
 
 /* (inputs) inits (values) dimension=N attributes {...} {...} : types */
@@ -328,27 +364,29 @@ static bool parse_scan(hlo_parser *parser, hlo_op *op) {
 static bool append_applied_region(hlo_parser *parser, hlo_op *op, const hlo_opcode *applied) {
     hlo_scanner *scanner = &parser->scanner;
     if (op->operands.count != 2 || !applied->def || !applied->record) {
-        return tn_hlo_fail(scanner, op->place, "'applies' needs one input and an elementwise op");
+        return tn_hlo_fail(scanner->tree, op->place,
+                           "'applies' needs one input and an elementwise op");
     }
-    hlo_op *ops = tn_hlo_allocate(scanner, 2, sizeof *ops);
-    const tn_type *type =
-        tn_hlo_scalar_type(scanner, parser->slots.items[op->operands.items[1]]->dtype);
+    hlo_op *ops = tn_hlo_allocate(scanner->tree, 2, sizeof *ops);
+    tn_type scalar = {.dtype = parser->tree->slots.items[op->operands.items[1]]->dtype};
+    const tn_type *type = tn_hlo_tensor_type(parser->tree, scalar, op->place);
     if (!ops || !type) {
         return false;
     }
-    hlo_region region = {.first_parameter = (uint32_t)parser->slots.count, .first = ops};
+    hlo_region region = {.first_parameter = (uint32_t)parser->tree->slots.count, .first = ops};
     ops[0] = (hlo_op){.next = &ops[1], .opcode = applied, .place = op->place};
-    ops[1].opcode = tn_hlo_opcode(parser, (hlo_word){"return", strlen("return")}, op->place);
+    ops[1].opcode = tn_hlo_opcode(parser->tree, (hlo_word){"return", strlen("return")}, op->place);
     for (uint32_t i = 0; i < 2; i++) {
-        if (!tn_hlo_new_slot(parser, type) || !HLO_PUSH(scanner, &region.parameters, type) ||
-            !HLO_PUSH(scanner, &ops[0].operands, region.first_parameter + i)) {
+        if (!tn_hlo_new_slot(parser->tree, type) ||
+            !HLO_PUSH(scanner->tree, &region.parameters, type) ||
+            !HLO_PUSH(scanner->tree, &ops[0].operands, region.first_parameter + i)) {
             return false;
         }
     }
-    return ops[1].opcode && HLO_PUSH(scanner, &ops[0].results, type) &&
-           tn_hlo_number_results(parser, &ops[0]) &&
-           HLO_PUSH(scanner, &ops[1].operands, ops[0].first_result) &&
-           HLO_PUSH(scanner, &op->regions, region);
+    return ops[1].opcode && HLO_PUSH(scanner->tree, &ops[0].results, type) &&
+           tn_hlo_number_results(parser->tree, &ops[0]) &&
+           HLO_PUSH(scanner->tree, &ops[1].operands, ops[0].first_result) &&
+           HLO_PUSH(scanner->tree, &op->regions, region);
 }
 
 /* reducer(%a0: t, %b0: t) (%a1: t, %b1: t) {...}, whose parameters are a0, a1, b0, b1. */
@@ -357,16 +395,16 @@ static bool parse_reducer(hlo_parser *parser, hlo_op *op) {
     hlo_definitions accumulators = {0};
     hlo_definitions elements = {0};
     tn_hlo_expect(scanner, "reducer");
-    while (!scanner->error && tn_hlo_accept(scanner, "(")) {
+    while (!scanner->tree->error && tn_hlo_accept(scanner, "(")) {
         if (tn_hlo_parameter(parser, &accumulators) && tn_hlo_expect(scanner, ",") &&
             tn_hlo_parameter(parser, &elements)) {
             tn_hlo_expect(scanner, ")");
         }
     }
     for (size_t i = 0; i < elements.count; i++) {
-        (void)HLO_PUSH(scanner, &accumulators, elements.items[i]);
+        (void)HLO_PUSH(scanner->tree, &accumulators, elements.items[i]);
     }
-    return !scanner->error && append_region(parser, op, accumulators);
+    return !scanner->tree->error && append_region(parser, op, accumulators);
 }
 
 /* (%input init: %value), ..., whose operands are the inputs and then the values. */
@@ -381,9 +419,9 @@ static bool parse_reduce_operands(hlo_parser *parser, hlo_op *op) {
         }
     } while (tn_hlo_accept(scanner, ","));
     for (size_t i = 0; i < initial.operands.count; i++) {
-        (void)HLO_PUSH(scanner, &op->operands, initial.operands.items[i]);
+        (void)HLO_PUSH(scanner->tree, &op->operands, initial.operands.items[i]);
     }
-    return !scanner->error;
+    return !scanner->tree->error;
 }
 
 static bool parse_reduce(hlo_parser *parser, hlo_op *op) {
@@ -394,9 +432,9 @@ static bool parse_reduce(hlo_parser *parser, hlo_op *op) {
     const hlo_opcode *applied = NULL;
     if (tn_hlo_accept(scanner, "applies")) {
         hlo_place place = tn_hlo_place(scanner);
-        applied = tn_hlo_opcode(parser, tn_hlo_accept_word(scanner), place);
+        applied = tn_hlo_opcode(parser->tree, tn_hlo_accept_word(scanner), place);
     }
-    if (scanner->error || !tn_hlo_expect(scanner, "across") || !parse_keyword(parser, op) ||
+    if (scanner->tree->error || !tn_hlo_expect(scanner, "across") || !parse_keyword(parser, op) ||
         !parse_attributes(parser, op) || !tn_hlo_function_type(parser, op)) {
         return false;
     }
@@ -417,19 +455,21 @@ void tn_hlo_choose_parser(hlo_opcode *opcode) {
         {"check.expect_eq_const", parse_check_constant},
         {"chlo.constant", parse_constant},
         {"chlo.scan", parse_scan},
-        {"sdy.reshard", parse_sharding},
-        {"sdy.sharding_constraint", parse_sharding},
+        {"sdy.constant", parse_constant},
         {"stablehlo.compare", parse_compare},
         {"stablehlo.composite", parse_composite},
         {"stablehlo.constant", parse_constant},
         {"stablehlo.convolution", parse_convolution},
         {"stablehlo.custom_call", parse_custom_call},
+        {"stablehlo.get_tuple_element", parse_tuple_element},
         {"stablehlo.optimization_barrier", parse_barrier},
         {"stablehlo.reduce", parse_reduce},
         {"stablehlo.slice", parse_slice},
+        {"stablehlo.tuple", parse_tuple},
         {"stablehlo.while", parse_while},
     };
-    opcode->parse = opcode->record ? parse_plain : parse_return;
+    bool is_sharding = strncmp(opcode->name, "sdy.", strlen("sdy.")) == 0;
+    opcode->parse = !opcode->record ? parse_return : is_sharding ? parse_sharding : parse_plain;
     for (size_t i = 0; i < TN_COUNT_OF(forms); i++) {
         if (strcmp(forms[i].name, opcode->name) == 0) {
             opcode->parse = forms[i].parse;

@@ -1,54 +1,20 @@
 #include "core/io/stablehlo/text/scanner.h"
 
-#include "core/base/status.h"
-
 #include <stdio.h>
 #include <stdlib.h>
-
-bool tn_hlo_fail(hlo_scanner *scanner, hlo_place place, const char *format, ...) {
-    if (scanner->error) {
-        return false;
-    }
-    va_list arguments;
-    va_start(arguments, format);
-    tn_status status = tn_status_new_list(TN_INVALID, format, arguments);
-    va_end(arguments);
-    scanner->error = tn_status_prefix(status, "%s:%u:%u", scanner->name, place.line, place.column);
-    return false;
-}
 
 bool tn_hlo_expected(hlo_scanner *scanner, const char *what) {
     int next = tn_hlo_peek(scanner);
     hlo_place place = tn_hlo_place(scanner);
     if (next < 0) {
-        return tn_hlo_fail(scanner, place, "expected %s, but the text ends", what);
+        return tn_hlo_fail(scanner->tree, place, "expected %s, but the text ends", what);
     }
     if (next < ' ' || next > '~') {
-        return tn_hlo_fail(scanner, place, "expected %s, found the byte 0x%02X", what, next);
+        return tn_hlo_fail(scanner->tree, place, "expected %s, found the byte 0x%02X", what, next);
     }
     hlo_word found = tn_hlo_accept_word(scanner);
     found.length += found.length == 0;
-    return tn_hlo_fail(scanner, place, "expected %s, found '%.*s'", what, HLO_SHOW(found));
-}
-
-bool tn_hlo_no_memory(hlo_scanner *scanner) {
-    if (!scanner->error) {
-        scanner->error = tn_out_of_memory();
-    }
-    return false;
-}
-
-void *tn_hlo_allocate(hlo_scanner *scanner, size_t count, size_t size) {
-    void *memory = tn_arena_allocate(scanner->arena, count, size);
-    if (!memory) {
-        tn_hlo_no_memory(scanner);
-    }
-    return memory;
-}
-
-const char *tn_hlo_keep(hlo_scanner *scanner, hlo_word word) {
-    char *copy = tn_hlo_allocate(scanner, word.length + 1, 1);
-    return copy ? memcpy(copy, word.start, word.length) : NULL;
+    return tn_hlo_fail(scanner->tree, place, "expected %s, found '%.*s'", what, HLO_SHOW(found));
 }
 
 static bool starts_with(const hlo_scanner *scanner, const char *text, size_t length) {
@@ -154,7 +120,7 @@ bool tn_hlo_quoted(hlo_scanner *scanner, hlo_word *out_contents) {
         }
         next += *next == '\\' && next + 1 < scanner->end;
     }
-    return tn_hlo_fail(scanner, place, "the string does not end on its line");
+    return tn_hlo_fail(scanner->tree, place, "the string does not end on its line");
 }
 
 int tn_hlo_hex_digit(char character) {
@@ -167,7 +133,8 @@ int tn_hlo_hex_digit(char character) {
 
 const char *tn_hlo_string(hlo_scanner *scanner) {
     hlo_word raw;
-    char *text = tn_hlo_quoted(scanner, &raw) ? tn_hlo_allocate(scanner, raw.length + 1, 1) : NULL;
+    char *text =
+        tn_hlo_quoted(scanner, &raw) ? tn_hlo_allocate(scanner->tree, raw.length + 1, 1) : NULL;
     if (!text) {
         return NULL;
     }
@@ -197,7 +164,7 @@ const char *tn_hlo_symbol(hlo_scanner *scanner) {
         return tn_hlo_string(scanner);
     }
     hlo_word name;
-    return tn_hlo_name(scanner, "@", &name) ? tn_hlo_keep(scanner, name) : NULL;
+    return tn_hlo_name(scanner, "@", &name) ? tn_hlo_keep(scanner->tree, name) : NULL;
 }
 
 bool tn_hlo_skip_brackets(hlo_scanner *scanner) {
@@ -207,7 +174,7 @@ bool tn_hlo_skip_brackets(hlo_scanner *scanner) {
         int next = tn_hlo_peek(scanner);
         hlo_word contents;
         if (next < 0) {
-            return tn_hlo_fail(scanner, place, "this bracket is never closed");
+            return tn_hlo_fail(scanner->tree, place, "this bracket is never closed");
         }
         if (next == '"') {
             if (!tn_hlo_quoted(scanner, &contents)) {
@@ -231,7 +198,7 @@ bool tn_hlo_skip_location(hlo_scanner *scanner) {
 }
 
 bool tn_hlo_more(hlo_scanner *scanner, const char *close, size_t index) {
-    if (scanner->error || tn_hlo_accept(scanner, close)) {
+    if (scanner->tree->error || tn_hlo_accept(scanner, close)) {
         return false;
     }
     if (index == 0 || tn_hlo_accept(scanner, ",")) {
@@ -270,13 +237,13 @@ static bool finish_real(hlo_scanner *scanner, const char *start, hlo_place place
     char text[1100];
     size_t length = (size_t)(scanner->at.next - start);
     if (length >= sizeof text) {
-        return tn_hlo_fail(scanner, place, "the number has too many digits");
+        return tn_hlo_fail(scanner->tree, place, "the number has too many digits");
     }
     memcpy(text, start, length);
     text[length] = '\0';
     char *end;
     *out_real = strtod_l(text, &end, scanner->c_locale);
-    return *end == '\0' || tn_hlo_fail(scanner, place, "'%s' is not a number", text);
+    return *end == '\0' || tn_hlo_fail(scanner->tree, place, "'%s' is not a number", text);
 }
 
 bool tn_hlo_number(hlo_scanner *scanner, hlo_number *out_number) {
@@ -301,7 +268,7 @@ bool tn_hlo_number(hlo_scanner *scanner, hlo_number *out_number) {
         take_digits(scanner, 10, &ignored);
     }
     if (!number.is_real && !fits) {
-        return tn_hlo_fail(scanner, place, "the integer does not fit in 64 bits");
+        return tn_hlo_fail(scanner->tree, place, "the integer does not fit in 64 bits");
     }
     number.real = number.is_negative ? -(double)number.magnitude : (double)number.magnitude;
     *out_number = number;
@@ -315,7 +282,7 @@ bool tn_hlo_integer(hlo_scanner *scanner, int64_t *out_integer) {
         return false;
     }
     if (number.is_real || number.magnitude > (uint64_t)INT64_MAX + number.is_negative) {
-        return tn_hlo_fail(scanner, place, "expected a 64-bit signed integer");
+        return tn_hlo_fail(scanner->tree, place, "expected a 64-bit signed integer");
     }
     *out_integer = (int64_t)(number.is_negative ? -number.magnitude : number.magnitude);
     return true;

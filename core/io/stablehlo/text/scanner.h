@@ -1,11 +1,11 @@
 /* The tokens, types and attribute values of MLIR text.
  *
- * Each function first skips spaces and comments. One that can fail returns false or NULL, and the
- * scanner keeps the first error. `accept` functions take what they find and never fail. */
+ * Each function first skips spaces and comments. Failure is reported as in builder.h. `accept`
+ * functions take what they find and never fail. */
 #ifndef TENON_CORE_IO_STABLEHLO_TEXT_SCANNER_H
 #define TENON_CORE_IO_STABLEHLO_TEXT_SCANNER_H
 
-#include "core/io/stablehlo/text/syntax.h"
+#include "core/io/stablehlo/tree/builder.h"
 
 #include <locale.h>
 
@@ -16,45 +16,20 @@ typedef struct hlo_cursor {
 } hlo_cursor;
 
 typedef struct hlo_scanner {
-    const char *name;
+    hlo_builder *tree;
     hlo_cursor at;
     const char *end;
-    tn_status error;
-    tn_arena *arena; /* the module's */
     locale_t c_locale;
-    tn_index types;
     tn_index aliases; /* of named literals */
     uint32_t literal_depth;
 } hlo_scanner;
-
-/* A piece of the text. */
-typedef struct hlo_word {
-    const char *start;
-    size_t length;
-} hlo_word;
-
-/* The arguments for "%.*s", of a length fit for a message. */
-#define HLO_SHOW(word) ((word).length < 80 ? (int)(word).length : 80), (word).start
-
-static inline bool hlo_word_is(hlo_word word, const char *text) {
-    return strlen(text) == word.length && memcmp(word.start, text, word.length) == 0;
-}
 
 static inline bool hlo_is_digit(int character) {
     return character >= '0' && character <= '9';
 }
 
-/* Appends to a vector in the module's arena. */
-#define HLO_PUSH(scanner, vector, ...)                                                             \
-    (TN_PUSH((scanner)->arena, vector, __VA_ARGS__) || tn_hlo_no_memory(scanner))
-
-/* These three return false. */
-bool tn_hlo_fail(hlo_scanner *scanner, hlo_place place, const char *format, ...) TN_PRINTF(3, 4);
+/* Returns false. */
 bool tn_hlo_expected(hlo_scanner *scanner, const char *what);
-bool tn_hlo_no_memory(hlo_scanner *scanner);
-
-void *tn_hlo_allocate(hlo_scanner *scanner, size_t count, size_t size);
-const char *tn_hlo_keep(hlo_scanner *scanner, hlo_word word);
 
 /* Of the next token. */
 hlo_place tn_hlo_place(hlo_scanner *scanner);
@@ -98,7 +73,6 @@ bool tn_hlo_integer(hlo_scanner *scanner, int64_t *out_integer);
 /* 0 if it is none of Tenon's. */
 tn_dtype tn_hlo_find_dtype(hlo_word name);
 const tn_type *tn_hlo_type(hlo_scanner *scanner);
-const tn_type *tn_hlo_scalar_type(hlo_scanner *scanner, tn_dtype dtype);
 /* Appends one type or several with commas. */
 bool tn_hlo_types(hlo_scanner *scanner, hlo_types *types);
 /* Appends one type, or a list in parentheses whose entries may have attributes. */
@@ -114,6 +88,10 @@ bool tn_hlo_add(hlo_scanner *scanner, hlo_literals *dictionary, const char *name
                 hlo_literal literal);
 /* Appends the entries of a {dictionary}, if one follows. */
 bool tn_hlo_attributes(hlo_scanner *scanner, hlo_literals *dictionary);
+/* The same for the entries with one of these names, in a list that ends with NULL. The others may
+ * have any syntax. */
+bool tn_hlo_pick_attributes(hlo_scanner *scanner, const char *const *names,
+                            hlo_literals *dictionary);
 /* Appends the three lists of axes that [b, 0, f]x[0, i, o]->[b, 0, f] stands for. */
 bool tn_hlo_convolution_layout(hlo_scanner *scanner, hlo_literals *dictionary);
 /* #name = value */

@@ -16,30 +16,6 @@ tn_dtype tn_hlo_find_dtype(hlo_word name) {
     return 0;
 }
 
-static bool is_same_type(const void *item, const void *key) {
-    return tn_types_equal(*(const tn_type *)item, *(const tn_type *)key);
-}
-
-static const tn_type *intern(hlo_scanner *scanner, tn_type type) {
-    size_t bytes = (size_t)type.rank * sizeof *type.shape;
-    uint64_t hash = tn_hash_bytes((uint64_t)type.dtype, type.shape, bytes);
-    tn_type *found = tn_index_find(&scanner->types, hash, is_same_type, &type);
-    if (found) {
-        return found;
-    }
-    type.shape = tn_arena_copy(scanner->arena, type.shape, 1, bytes);
-    found = type.shape ? tn_arena_copy(scanner->arena, &type, 1, sizeof type) : NULL;
-    if (!found || !tn_index_add(&scanner->types, scanner->arena, hash, found)) {
-        tn_hlo_no_memory(scanner);
-        return NULL;
-    }
-    return found;
-}
-
-const tn_type *tn_hlo_scalar_type(hlo_scanner *scanner, tn_dtype dtype) {
-    return intern(scanner, (tn_type){dtype, 0, (const int64_t[]){0}});
-}
-
 /* Digits are decimal here, so 0x3 is two extents. One that is too large stays too large. */
 static int64_t take_extent(hlo_scanner *scanner) {
     if (tn_hlo_accept(scanner, "?")) {
@@ -55,8 +31,8 @@ static int64_t take_extent(hlo_scanner *scanner) {
 static bool parse_shape(hlo_scanner *scanner, int64_t *shape, int32_t *out_rank) {
     while (hlo_is_digit(tn_hlo_peek(scanner)) || tn_hlo_peek(scanner) == '?') {
         if (*out_rank == TN_MAX_RANK) {
-            return tn_hlo_fail(scanner, tn_hlo_place(scanner), "the rank passes the limit of %d",
-                               TN_MAX_RANK);
+            return tn_hlo_fail(scanner->tree, tn_hlo_place(scanner),
+                               "the rank passes the limit of %d", TN_MAX_RANK);
         }
         shape[(*out_rank)++] = take_extent(scanner);
         if (tn_hlo_peek(scanner) != 'x') {
@@ -64,63 +40,71 @@ static bool parse_shape(hlo_scanner *scanner, int64_t *shape, int32_t *out_rank)
         }
         scanner->at.next++;
     }
-    return tn_hlo_peek(scanner) != '*' ||
-           tn_hlo_fail(scanner, tn_hlo_place(scanner), "tensors of unknown rank are not supported");
+    return tn_hlo_peek(scanner) != '*' || tn_hlo_fail(scanner->tree, tn_hlo_place(scanner),
+                                                      "tensors of unknown rank are not supported");
 }
 
 static bool parse_dtype(hlo_scanner *scanner, tn_dtype *out_dtype) {
     hlo_place place = tn_hlo_place(scanner);
     if (tn_hlo_accept(scanner, "!quant")) {
-        return tn_hlo_fail(scanner, place, "quantized types are not supported");
+        return tn_hlo_fail(scanner->tree, place, "quantized types are not supported");
     }
     hlo_word name = tn_hlo_accept_word(scanner);
     if (name.length == 0) {
         return tn_hlo_expected(scanner, "an element type");
     }
     *out_dtype = tn_hlo_find_dtype(name);
-    return *out_dtype != 0 ||
-           tn_hlo_fail(scanner, place, "the element type %.*s is not supported", HLO_SHOW(name));
+    return *out_dtype != 0 || tn_hlo_fail(scanner->tree, place,
+                                          "the element type %.*s is not supported", HLO_SHOW(name));
 }
 
-static bool fits_in_memory(tn_type type) {
+/* <2x?xf32> */
+static const tn_type *parse_tensor_type(hlo_scanner *scanner, hlo_place place) {
     int64_t shape[TN_MAX_RANK];
-    for (int32_t axis = 0; axis < type.rank; axis++) {
-        shape[axis] = type.shape[axis] > 0 ? type.shape[axis] : 1;
+    tn_type type = {.shape = shape};
+    hlo_literal encoding;
+    if (!tn_hlo_expect(scanner, "<") || !parse_shape(scanner, shape, &type.rank) ||
+        !parse_dtype(scanner, &type.dtype) ||
+        (tn_hlo_accept(scanner, ",") && !tn_hlo_literal(scanner, &encoding)) ||
+        !tn_hlo_expect(scanner, ">")) {
+        return NULL;
     }
-    uint64_t bytes;
-    return tn_shape_bytes(type.dtype, shape, (size_t)type.rank, &bytes);
+    return tn_hlo_tensor_type(scanner->tree, type, place);
 }
 
-static bool parse_tensor_type(hlo_scanner *scanner, tn_type *type, int64_t *shape) {
-    hlo_place place = tn_hlo_place(scanner);
-    if (!tn_hlo_accept(scanner, "tensor")) {
-        if (tn_hlo_accept(scanner, "tuple") || tn_hlo_accept(scanner, "!stablehlo.token")) {
-            return tn_hlo_fail(scanner, place, "tuple and token types are not supported");
-        }
-        return tn_hlo_expected(scanner, "a tensor type");
+/* <types> */
+static const tn_type *parse_tuple_type(hlo_scanner *scanner, hlo_place place) {
+    if (scanner->literal_depth == HLO_MAX_NESTING) {
+        tn_hlo_fail(scanner->tree, place, "tuples nest more than %d deep", HLO_MAX_NESTING);
+        return NULL;
     }
-    if (!tn_hlo_expect(scanner, "<") || !parse_shape(scanner, shape, &type->rank) ||
-        !parse_dtype(scanner, &type->dtype)) {
-        return false;
-    }
-    hlo_literal encoding;
-    if (tn_hlo_accept(scanner, ",") && !tn_hlo_literal(scanner, &encoding)) {
-        return false;
-    }
-    return tn_hlo_expect(scanner, ">") &&
-           (fits_in_memory(*type) ||
-            tn_hlo_fail(scanner, place, "the tensor passes the limit of 2^62 bytes"));
+    hlo_types elements = {0};
+    scanner->literal_depth++;
+    bool parsed = tn_hlo_expect(scanner, "<") &&
+                  (tn_hlo_peek(scanner) == '>' || tn_hlo_types(scanner, &elements)) &&
+                  tn_hlo_expect(scanner, ">");
+    scanner->literal_depth--;
+    return parsed ? tn_hlo_tuple_type(scanner->tree, elements, place) : NULL;
 }
 
 const tn_type *tn_hlo_type(hlo_scanner *scanner) {
-    int64_t shape[TN_MAX_RANK];
-    tn_type type = {.shape = shape};
-    return parse_tensor_type(scanner, &type, shape) ? intern(scanner, type) : NULL;
+    hlo_place place = tn_hlo_place(scanner);
+    if (tn_hlo_accept(scanner, "tensor")) {
+        return parse_tensor_type(scanner, place);
+    }
+    if (tn_hlo_accept(scanner, "tuple")) {
+        return parse_tuple_type(scanner, place);
+    }
+    if (tn_hlo_accept(scanner, "!stablehlo.token")) {
+        return &tn_hlo_token;
+    }
+    tn_hlo_expected(scanner, "a tensor type");
+    return NULL;
 }
 
 static bool append_type(hlo_scanner *scanner, hlo_types *types) {
     const tn_type *type = tn_hlo_type(scanner);
-    return type && HLO_PUSH(scanner, types, type);
+    return type && HLO_PUSH(scanner->tree, types, type);
 }
 
 bool tn_hlo_types(hlo_scanner *scanner, hlo_types *types) {
@@ -141,7 +125,7 @@ bool tn_hlo_result_types(hlo_scanner *scanner, hlo_types *types) {
             tn_hlo_skip_brackets(scanner);
         }
     }
-    return !scanner->error;
+    return !scanner->tree->error;
 }
 
 bool tn_hlo_signature(hlo_scanner *scanner, hlo_signature *signature) {

@@ -1,7 +1,7 @@
-/* A parsed StableHLO program. Pretty forms have become generic ones, names have become slot
- * numbers, and every use of a value agrees with its declared type. */
-#ifndef TENON_CORE_IO_STABLEHLO_TEXT_SYNTAX_H
-#define TENON_CORE_IO_STABLEHLO_TEXT_SYNTAX_H
+/* A StableHLO program as read from text or bytecode. Ops have their generic form, values are slot
+ * numbers, tuples are their elements, and every use of a value agrees with its declared type. */
+#ifndef TENON_CORE_IO_STABLEHLO_TREE_SYNTAX_H
+#define TENON_CORE_IO_STABLEHLO_TREE_SYNTAX_H
 
 #include "core/graph/op.h"
 
@@ -14,8 +14,8 @@
 #define HLO_DYNAMIC (-1)    /* the extent `?` */
 
 typedef struct hlo_place {
-    uint32_t line;
-    uint32_t column; /* in bytes */
+    uint32_t line;   /* 0 in bytecode */
+    uint32_t column; /* in bytes; in bytecode, from the start */
 } hlo_place;
 
 /* Interned, so equal types are one pointer. */
@@ -70,7 +70,7 @@ typedef struct hlo_step hlo_step;
 typedef struct hlo_opcode {
     const char *name;
     const tn_op_def *def;                          /* NULL if `record` needs none */
-    bool (*parse)(hlo_parser *parser, hlo_op *op); /* the pretty form */
+    bool (*parse)(hlo_parser *parser, hlo_op *op); /* the pretty form, in text */
     void (*record)(hlo_step *step);                /* NULL for a return */
 } hlo_opcode;
 
@@ -92,11 +92,18 @@ struct hlo_op {
     hlo_function *callee;
 };
 
+/* What a function says of a parameter beside its type. */
+typedef struct hlo_argument {
+    hlo_place place;
+    bool is_donated;
+    int64_t alias; /* the result that may take its memory, or -1 */
+} hlo_argument;
+
 struct hlo_function {
     const char *name;
     hlo_place place;
     hlo_region body; /* a declaration has no ops */
-    TN_VECTOR(hlo_place) parameter_places;
+    TN_VECTOR(hlo_argument) arguments;
     hlo_types results;
     uint32_t slot_count;
     TN_VECTOR(hlo_op *) calls;
@@ -107,9 +114,17 @@ struct hlo_function {
 
 struct tn_module {
     tn_arena arena;
-    const char *name;
+    const char *name;  /* for messages */
+    const char *title; /* the name that it gives itself, or NULL */
     const hlo_function *entry;
 };
+
+/* A token is recorded as a bool[0]: ops with effects keep their order without it. */
+extern const tn_type tn_hlo_token;
+
+/* Takes `status` and returns it with the module's name and the place in front. */
+tn_status tn_hlo_locate(tn_status status, const tn_module *module, hlo_place place);
+void tn_hlo_format_place(const tn_module *module, hlo_place place, tn_text *text);
 
 const hlo_literal *tn_hlo_find(const hlo_literals *dictionary, const char *name);
 /* NULL unless that entry is text. */
