@@ -7,6 +7,7 @@ backends_kit_libkit_la_SOURCES = \
 	backends/kit/emit.c backends/kit/emit_access.c backends/kit/emit_lanes.c \
 	backends/kit/emit_value.c backends/kit/emitter.h \
 	backends/kit/expression.c backends/kit/expression.h \
+	backends/kit/features.h \
 	backends/kit/generator.c backends/kit/generator.h \
 	backends/kit/hazards.c backends/kit/hazards.h \
 	backends/kit/inspection.c backends/kit/inspection.h \

@@ -17,6 +17,7 @@ const tn_environment_variable tn_environment_table[TN_ENV_COUNT] = {
     [TN_ENV_REPLAY] = {"TENON_REPLAY", "0 launches each kernel by itself"},
     [TN_ENV_TF32] = {"TENON_TF32", "1 lets f32 products of imported programs use TF32"},
     [TN_ENV_CPU_ISA] = {"TENON_CPU_ISA", "portable, avx2 or avx512: the loops of the cpu backend"},
+    [TN_ENV_CPU_DISABLE] = {"TENON_CPU_DISABLE", "libraries and kernels that cpu must not use"},
     [TN_ENV_CUDA_DISABLE] = {"TENON_CUDA_DISABLE", "libraries and kernels that cuda must not use"},
     [TN_ENV_VULKAN_DISABLE] = {"TENON_VULKAN_DISABLE", "features that vulkan must not use"},
     [TN_ENV_VULKAN_VALIDATE] = {"TENON_VULKAN_VALIDATE",

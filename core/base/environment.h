@@ -19,6 +19,7 @@ typedef enum tn_variable_id {
     TN_ENV_REPLAY,
     TN_ENV_TF32,
     TN_ENV_CPU_ISA,
+    TN_ENV_CPU_DISABLE,
     TN_ENV_CUDA_DISABLE,
     TN_ENV_VULKAN_DISABLE,
     TN_ENV_VULKAN_VALIDATE,

@@ -7,6 +7,11 @@
 
 enum { CPU_CACHE_LINE = 64, CPU_MOST_THREADS = 256 };
 
+/* Optional paths. TENON_CPU_DISABLE masks them by name. */
+enum {
+    CPU_ONEDNN = 1 << 0,
+};
+
 typedef struct cpu_processor {
     char model[128];
     int32_t cores; /* that this process may keep busy */
@@ -20,6 +25,7 @@ struct tn_backend_device {
     const cpu_processor *processor;
     int32_t threads;
     bool deterministic;
+    uint32_t disabled;
     uint32_t allocation_count;
     char *workspaces;
     size_t workspace_bytes; /* of each thread */

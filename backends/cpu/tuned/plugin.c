@@ -1,6 +1,7 @@
 /* The plugin `cpu`. A buffer is a host address, and every launch has ended when it returns. */
 #include "backends/cpu/tuned/device.h"
 #include "backends/cpu/tuned/product/onednn.h"
+#include "backends/kit/features.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,10 +78,17 @@ static tn_code open_device(int32_t index, const tn_open_options *options,
     if (code != TN_OK) {
         return code;
     }
+    static const char *const features[] = {"onednn", NULL};
+    uint32_t disabled;
+    code = tn_read_disabled(cpu_host, "TENON_CPU_DISABLE", features, &disabled);
+    if (code != TN_OK) {
+        return code;
+    }
     tn_backend_device *device = calloc(1, sizeof *device);
     if (!device) {
         return cpu_out_of_memory();
     }
+    device->disabled = disabled;
     device->processor = cpu_examine_processor();
     const bool counted = TN_HAS_FIELD(tn_open_options, options, threads) && options->threads > 0;
     device->threads =

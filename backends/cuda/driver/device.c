@@ -1,4 +1,5 @@
 #include "backends/cuda/driver/device.h"
+#include "backends/kit/features.h"
 
 #include "backends/cuda/driver/kernels.h"
 #include "backends/cuda/kernels/attention.h"
@@ -133,22 +134,7 @@ static void open_cache(tn_backend_device *device, int32_t index, const char *dir
 
 static tn_code read_disabled(uint32_t *out_disabled) {
     static const char *const names[] = {"cudnn", "convolution", NULL};
-    const char *list = secure_getenv("TENON_CUDA_DISABLE");
-    while (list && *list) {
-        size_t length = strcspn(list, ",");
-        size_t bit = 0;
-        while (names[bit] &&
-               (strlen(names[bit]) != length || strncmp(names[bit], list, length) != 0)) {
-            bit++;
-        }
-        if (!names[bit]) {
-            return tn_cuda_host->fail(TN_UNAVAILABLE, "TENON_CUDA_DISABLE: no feature is \"%.*s\"",
-                                      (int)length, list);
-        }
-        *out_disabled |= 1U << bit;
-        list += length + (list[length] == ',');
-    }
-    return TN_OK;
+    return tn_read_disabled(tn_cuda_host, "TENON_CUDA_DISABLE", names, out_disabled);
 }
 
 static tn_code start_device(tn_backend_device *device, int32_t index,

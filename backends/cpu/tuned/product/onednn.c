@@ -74,8 +74,8 @@ static bool describe_matmul(dnnl_primitive_desc_t *out_description, dnnl_engine_
 #endif
 
 static bool start(tn_backend_device *device) {
-    if (device->onednn) {
-        return true;
+    if (device->onednn || device->disabled & CPU_ONEDNN) {
+        return device->onednn != NULL;
     }
     struct cpu_onednn *self = calloc(1, sizeof *self);
     device->onednn = self;
