@@ -242,6 +242,15 @@ void tn_device_count_allocation(tn_device *device, uint64_t bytes) {
     }
 }
 
+/* Frees memory that is only kept for speed, the cheaper kind first. False if there is none. */
+static bool make_room(tn_device *device) {
+    if (device->pool.count) {
+        tn_pool_empty(device);
+        return true;
+    }
+    return device->free_idle_workspaces && device->free_idle_workspaces(device);
+}
+
 tn_status tn_device_allocate(tn_device *device, uint64_t bytes, tn_buffer *out_buffer) {
     *out_buffer = NULL;
     if (!bytes) {
@@ -259,9 +268,8 @@ tn_status tn_device_allocate(tn_device *device, uint64_t bytes, tn_buffer *out_b
         tn_pool_empty(device);
     }
     CALL_PLUGIN(device, status, allocate(device->handle, bytes, &buffer));
-    if (tn_status_code(status) == TN_OUT_OF_MEMORY && device->pool.count) {
+    while (tn_status_code(status) == TN_OUT_OF_MEMORY && make_room(device)) {
         tn_status_free(status);
-        tn_pool_empty(device);
         CALL_PLUGIN(device, status, allocate(device->handle, bytes, &buffer));
     }
     if (!status) {

@@ -50,6 +50,15 @@ struct tn_device {
     tn_pool pool;
     tn_outcomes outcomes;
 
+    /* The run that holds the lock may give it up during a step on the host, because no other run
+     * can disturb it: it has no variable and no status word. */
+    bool run_may_pause;
+
+    /* The programs that users have compiled, and a function that frees the workspaces of those that
+     * are not running. It returns whether there were any. */
+    LIST_HEAD(, tn_program) programs;
+    bool (*free_idle_workspaces)(tn_device *device);
+
     tn_object *attachments[TN_ATTACHMENT_COUNT];
 };
 

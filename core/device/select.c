@@ -89,6 +89,21 @@ tn_status tn_list_backends(const tn_device_options *given, tn_backend_visitor vi
     return status;
 }
 
+tn_status tn_list_devices(const tn_device *device, tn_backend_visitor visit, void *context) {
+    if (!device || !visit) {
+        return tn_status_new(TN_INVALID, "tn_list_devices: the device or the visitor is NULL");
+    }
+    char *name = tn_duplicate(device->name);
+    if (!name) {
+        return tn_out_of_memory();
+    }
+    *strrchr(name, ':') = '\0';
+    tn_backend_listing listing = {.size = sizeof(listing), .name = name, .path = ""};
+    tn_status status = visit_devices((listing_visit){visit, context}, listing, &device->backend);
+    tn_free(name);
+    return status;
+}
+
 typedef struct best_device {
     char name[96];
     int32_t rank;

@@ -1,5 +1,5 @@
 pkginclude_HEADERS += include/tenon/control.h include/tenon/custom.h include/tenon/flow.h \
-	include/tenon/indexing.h include/tenon/ops.h
+	include/tenon/host.h include/tenon/indexing.h include/tenon/ops.h
 libcore_la_SOURCES += \
 	core/ops/arguments.c core/ops/arguments.h \
 	core/ops/combiner.c core/ops/combiner.h \
@@ -17,6 +17,7 @@ libcore_la_SOURCES += \
 	core/ops/control/control.h \
 	core/ops/control/custom.c \
 	core/ops/control/custom_derivative.c \
+	core/ops/control/host_call.c core/ops/control/host_call.h \
 	core/ops/control/map.c \
 	core/ops/control/scan.c core/ops/control/scan.h \
 	core/ops/control/scan_derivative.c \

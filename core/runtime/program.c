@@ -15,6 +15,17 @@ void tn_program_release_workspace(tn_program *program) {
     }
 }
 
+static bool free_idle_workspaces(tn_device *device) {
+    uint64_t before = device->stats.allocated_bytes;
+    for (tn_program *at = LIST_FIRST(&device->programs); at; at = LIST_NEXT(at, link)) {
+        if (pthread_mutex_trylock(&at->lock) == 0) {
+            tn_program_release_workspace(at);
+            pthread_mutex_unlock(&at->lock);
+        }
+    }
+    return device->stats.allocated_bytes < before;
+}
+
 tn_status tn_program_bind_workspace(tn_program *program, tn_executable *executable) {
     for (size_t slot = executable->first_slab; slot < executable->first_constant; slot++) {
         size_t index = slot - executable->first_slab;
@@ -58,6 +69,7 @@ void tn_program_free(tn_program *program) {
     tn_program_release_workspace(program);
     tn_status_word_close(device, &program->word);
     if (program->variables) {
+        LIST_REMOVE(program, link);
         tn_pool_close(device);
     }
     tn_device_unlock(device);
@@ -308,6 +320,10 @@ static tn_status compile_source(tn_device *device, tn_subgraph *source,
         tn_program_count_compilation(program);
     }
     tn_device_retain(device);
+    tn_device_lock(device);
+    LIST_INSERT_HEAD(&device->programs, program, link);
+    device->free_idle_workspaces = free_idle_workspaces;
+    tn_device_unlock(device);
     for (size_t i = 0; i < program->variable_count; i++) {
         tn_tensor_retain(program->variables[i]);
     }

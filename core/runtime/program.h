@@ -36,6 +36,7 @@ typedef struct tn_slab {
 
 struct tn_program {
     pthread_mutex_t lock; /* taken before the device's, and held while a new size is compiled */
+    LIST_ENTRY(tn_program) link; /* in the device's list, if it has `variables` */
     tn_target target;
     tn_arena arena;
     size_t input_count;

@@ -51,6 +51,8 @@ static tn_status execute(runner *self) {
     if (!executable->probe.is_needed || executable->has_collectives) {
         TN_TRY(meet_peers(self, NULL));
     }
+    executable->device->run_may_pause =
+        !program->variable_count && !executable->slots.items[tn_status_slot(executable)].is_used;
     TN_TRY(tn_execute(executable, tn_hash_word(key, program->workspace_serial)));
     /* After a probe they meet again. */
     self->has_met_peers = !executable->probe.is_needed;

@@ -5,7 +5,11 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
+
+#define ENDING "\n]\n"
 
 enum { MOST_PENDING = 1024 };
 
@@ -17,6 +21,8 @@ typedef struct pending_kernel {
 
 typedef struct timeline {
     tn_object object;
+    LIST_ENTRY(timeline) link;
+    pid_t process;
     tn_device *device;
     FILE *file;
     int64_t origin;     /* on the host's clock, in nanoseconds */
@@ -24,6 +30,9 @@ typedef struct timeline {
     size_t pending_count;
     pending_kernel pending[MOST_PENDING];
 } timeline;
+
+static LIST_HEAD(, timeline) open_timelines;
+static pthread_mutex_t open_timelines_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int64_t now(void) {
     struct timespec time;
@@ -78,16 +87,44 @@ static tn_status write_pending(timeline *trace) {
 
 static void end_timeline(tn_object *object) {
     timeline *trace = (timeline *)object;
+    pthread_mutex_lock(&open_timelines_lock);
+    LIST_REMOVE(trace, link);
+    pthread_mutex_unlock(&open_timelines_lock);
     tn_status_free(write_pending(trace));
     if (trace->origin_event) {
         trace->device->timer.release(trace->device->handle, trace->origin_event);
     }
-    fputs("\n]\n", trace->file);
+    fputs(ENDING, trace->file);
     if (fclose(trace->file) != 0) {
         tn_log_message(TN_LOG_ERROR, "cannot write %s: %s", trace->device->trace_file,
                        strerror(errno));
     }
     tn_free(trace);
+}
+
+/* Completes the files of devices that are never released, as under Python. What a device traces
+ * after this overwrites the ending. */
+static void complete_at_exit(void) {
+    pthread_mutex_lock(&open_timelines_lock);
+    for (timeline *trace = LIST_FIRST(&open_timelines); trace; trace = LIST_NEXT(trace, link)) {
+        if (trace->process == getpid() && pthread_mutex_trylock(&trace->device->lock) == 0) {
+            tn_status_free(write_pending(trace));
+            fputs(ENDING, trace->file);
+            fseek(trace->file, -(long)strlen(ENDING), SEEK_CUR);
+            tn_device_unlock(trace->device);
+        }
+    }
+    pthread_mutex_unlock(&open_timelines_lock);
+}
+
+/* The handler is added after the device's driver has started, so it runs before that ends. */
+static void list_timeline(timeline *trace) {
+    static bool has_handler;
+    trace->process = getpid();
+    pthread_mutex_lock(&open_timelines_lock);
+    LIST_INSERT_HEAD(&open_timelines, trace, link);
+    has_handler = has_handler || atexit(complete_at_exit) == 0;
+    pthread_mutex_unlock(&open_timelines_lock);
 }
 
 static tn_status start_timeline(tn_device *device) {
@@ -108,6 +145,7 @@ static tn_status start_timeline(tn_device *device) {
     fputs("[{\"ph\":\"M\",\"pid\":1,\"name\":\"process_name\",\"args\":{\"name\":", trace->file);
     write_string(trace->file, device->name);
     fputs("}}", trace->file);
+    list_timeline(trace);
     return NULL;
 }
 

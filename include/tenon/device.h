@@ -64,6 +64,9 @@ typedef void (*tn_backend_visitor)(const tn_backend_listing *listing, void *cont
 /* Loads every plugin on the search path and visits each of its devices. */
 TN_EXPORT TN_MUST_USE tn_status tn_list_backends(const tn_device_options *options,
                                                  tn_backend_visitor visit, void *context);
+/* Visits each device of the plugin that `device` is of, and loads no other. `path` is "". */
+TN_EXPORT TN_MUST_USE tn_status tn_list_devices(const tn_device *device, tn_backend_visitor visit,
+                                                void *context);
 
 /* A dense, row-major tensor with a copy of `data`, or zeros for NULL. */
 TN_EXPORT TN_MUST_USE tn_status tn_tensor_new(tn_device *device, tn_dtype dtype,

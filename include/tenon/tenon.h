@@ -14,6 +14,7 @@
 #include <tenon/flow.h>
 #include <tenon/graph.h>
 #include <tenon/head.h>
+#include <tenon/host.h>
 #include <tenon/indexing.h>
 #include <tenon/io.h>
 #include <tenon/loss.h>

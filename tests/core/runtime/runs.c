@@ -474,6 +474,32 @@ START_TEST(runs_that_fit_need_no_memory_for_replay) {
 }
 END_TEST
 
+START_TEST(an_idle_program_gives_up_its_workspace_when_memory_runs_out) {
+    tn_device *device = queued_open();
+    tn_program *program = many_kernels(device);
+    tn_tensor *input = test_tensor(device, TN_F32, TN_SHAPE(1, 4), TEST_DATA(3, 1, 0, 0));
+    tn_tensor *output = NULL;
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < 3; i++) {
+            ck_ok(tn_run(program, &input, &output));
+            expect_pair(output, 6, 2);
+        }
+        tn_device_stats stats = {.size = sizeof(stats)};
+        tn_device_get_stats(device, &stats);
+        uint64_t with_workspace = stats.allocated_bytes;
+        tn_tensor *more = NULL;
+        queued.is_full = true;
+        ck_fails(tn_tensor_new(device, TN_F32, TN_SHAPE(99), NULL, &more), TN_OUT_OF_MEMORY, "");
+        queued.is_full = false;
+        tn_device_get_stats(device, &stats);
+        ck_assert_uint_lt(stats.allocated_bytes, with_workspace);
+    }
+    RELEASE(input, output);
+    tn_program_free(program);
+    tn_device_release(device);
+}
+END_TEST
+
 static struct {
     tn_program *program;
     tn_tensor *input;
@@ -532,6 +558,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_donated_tensor_holds_only_its_own_output, 0, backends);
     tcase_add_loop_test(tests, runs_on_new_tensors_are_replayed, 0, 2);
     tcase_add_test(tests, runs_that_fit_need_no_memory_for_replay);
+    tcase_add_test(tests, an_idle_program_gives_up_its_workspace_when_memory_runs_out);
     tcase_add_test(tests, other_threads_run_while_one_compiles);
     return suite;
 }

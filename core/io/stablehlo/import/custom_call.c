@@ -1,5 +1,6 @@
 /* The targets of stablehlo.custom_call whose meaning Tenon knows. */
 #include "core/io/stablehlo/import/record.h"
+#include "core/ops/control/host_call.h"
 
 #include <tenon/indexing.h>
 #include <tenon/ops.h>
@@ -32,6 +33,14 @@ static void record_top_k(hlo_step *step) {
     }
 }
 
+static void record_host_call(hlo_step *step, const char *target) {
+    const char *config = tn_hlo_find_text(&step->op->attributes, "backend_config");
+    const hlo_types *results = &step->op->results;
+    tn_hlo_take_results(step,
+                        tn_emit_host_call(step->graph, target, config ? config : "", step->operands,
+                                          step->operand_count, results->items, results->count));
+}
+
 static const hlo_recording targets[] = {
     {"AllocateBuffer", record_allocation},
     {"LayoutConstraint", tn_hlo_pass_through},
@@ -46,7 +55,7 @@ static const hlo_recording targets[] = {
 };
 
 bool tn_hlo_may_call(const char *target) {
-    return tn_hlo_find_recording(targets, target) ||
+    return tn_hlo_find_recording(targets, target) || tn_host_function_exists(target) ||
            strncmp(target, "check.", strlen("check.")) == 0;
 }
 
@@ -55,6 +64,8 @@ void tn_hlo_custom_call(hlo_step *step) {
     const hlo_recording *known = target ? tn_hlo_find_recording(targets, target) : NULL;
     if (known) {
         known->record(step);
+    } else if (target && tn_host_function_exists(target)) {
+        record_host_call(step, target);
     } else if (!target || !tn_hlo_check(step, target, true)) {
         tn_hlo_refuse(step, "the target @%s is not supported", target ? target : "");
     }
