@@ -11,6 +11,7 @@ tenon_SOURCES += \
 	conformance/cases/huge.c \
 	conformance/cases/indexed.c \
 	conformance/cases/losses.c \
+	conformance/cases/matrix_units.c \
 	conformance/cases/norms.c \
 	conformance/cases/op_cases.c \
 	conformance/cases/programs.c \

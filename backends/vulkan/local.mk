@@ -6,16 +6,23 @@ VULKAN_KERNELS = \
 	backends/vulkan/kernels/attention_plain.glsl \
 	backends/vulkan/kernels/attention_tiles.glsl \
 	backends/vulkan/kernels/constants.glsl \
+	backends/vulkan/kernels/convolution.glsl \
+	backends/vulkan/kernels/convolution_pass.glsl \
+	backends/vulkan/kernels/convolution_runs.glsl \
 	backends/vulkan/kernels/cooperative.glsl \
 	backends/vulkan/kernels/elements.glsl \
 	backends/vulkan/kernels/functions.glsl \
+	backends/vulkan/kernels/multiply.glsl \
+	backends/vulkan/kernels/parts.glsl \
 	backends/vulkan/kernels/prelude.glsl \
 	backends/vulkan/kernels/product.glsl \
-	backends/vulkan/kernels/product_cooperative.glsl \
-	backends/vulkan/kernels/product_parts.glsl \
+	backends/vulkan/kernels/product_runs.glsl \
 	backends/vulkan/kernels/product_tiled.glsl \
 	backends/vulkan/kernels/rows.glsl \
-	backends/vulkan/kernels/sort_keys.glsl
+	backends/vulkan/kernels/runs.glsl \
+	backends/vulkan/kernels/slabs.glsl \
+	backends/vulkan/kernels/sort_keys.glsl \
+	backends/vulkan/kernels/tiles.glsl
 EMBEDDED += $(VULKAN_KERNELS)
 EXTRA_DIST += backends/vulkan/kernels/constants.py
 
@@ -24,12 +31,14 @@ if WITH_VULKAN
 noinst_LTLIBRARIES += backends/vulkan/libstages.la
 backends_vulkan_libstages_la_SOURCES = \
 	backends/vulkan/kernels/attention.c \
+	backends/vulkan/kernels/convolution.c \
 	backends/vulkan/kernels/duration.c backends/vulkan/kernels/duration.h \
 	backends/vulkan/kernels/product.c \
 	backends/vulkan/kernels/rows.c \
 	backends/vulkan/kernels/shader.c backends/vulkan/kernels/shader.h \
 	backends/vulkan/kernels/spirv.c backends/vulkan/kernels/spirv.h \
 	backends/vulkan/kernels/stages.c backends/vulkan/kernels/stages.h \
+	backends/vulkan/kernels/tiling.c backends/vulkan/kernels/tiling.h \
 	backends/vulkan/kernels/traits.h
 backends_vulkan_libstages_la_CPPFLAGS = $(AM_CPPFLAGS) $(VULKAN_CFLAGS)
 backends_vulkan_libstages_la_LIBADD = backends/kit/libkit.la

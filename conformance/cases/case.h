@@ -74,6 +74,7 @@ void conform_add_norm_cases(conform_catalog *catalog);
 void conform_add_refusal_cases(conform_catalog *catalog);
 void conform_add_op_cases(conform_catalog *catalog);
 void conform_add_corner_cases(conform_catalog *catalog);
+void conform_add_matrix_unit_cases(conform_catalog *catalog);
 void conform_add_indexed_cases(conform_catalog *catalog);
 void conform_add_algebra_cases(conform_catalog *catalog);
 void conform_add_program_cases(conform_catalog *catalog);

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ALL_FEATURES (2 * TN_VK_TIMESTAMPS - 1)
+#define ALL_FEATURES (2 * TN_VK_CONVOLUTION - 1)
 #define MATRICES (TN_VK_COOPERATIVE | TN_VK_COOPERATIVE_BF16)
 #define COMPILED_MATRICES                                                                          \
     ((TN_VK_COMPILES_COOPERATIVE ? TN_VK_COOPERATIVE : 0) |                                        \
@@ -168,10 +168,14 @@ static bool check_product(tn_dtype dtype, int64_t side, int64_t depth, bool by_c
         VIEW(dtype, 3, LIST(1, side, depth), by_columns ? LIST(0, 1, side) : LIST(0, depth, 1)),
         VIEW(dtype, 3, LIST(1, depth, side), by_columns ? LIST(0, 1, depth) : LIST(0, side, 1)),
         result);
-    return check_call(
-        (tn_call){
-            .op = TN_OP_PRODUCT, .operand_count = 3, .operands = operands, .results = &result},
-        "coopMatMulAdd");
+    const tn_attribute *tf32 = NUMBER("tf32", by_columns);
+    return check_call((tn_call){.op = TN_OP_PRODUCT,
+                                .operand_count = 3,
+                                .attribute_count = 1,
+                                .operands = operands,
+                                .results = &result,
+                                .attributes = &tf32},
+                      "coopMatMulAdd");
 }
 
 START_TEST(products_are_valid) {
@@ -181,6 +185,38 @@ START_TEST(products_are_valid) {
     ck_assert_int_eq(check_product(TN_F16, 4096, 4096, false), TN_VK_COMPILES_COOPERATIVE);
     ck_assert_int_eq(check_product(TN_F16, 129, 65, true), TN_VK_COMPILES_COOPERATIVE);
     ck_assert_int_eq(check_product(TN_BF16, 1152, 512, true), TN_VK_COMPILES_BF16);
+    ck_assert_int_eq(check_product(TN_F32, 1152, 512, true), TN_VK_COMPILES_BF16);
+}
+END_TEST
+
+#define NUMBERS(key, ...)                                                                          \
+    (&(tn_attribute){sizeof(tn_attribute), TN_ATTRIBUTE_INTS, key,                                 \
+                     sizeof(LIST(__VA_ARGS__)) / sizeof(int64_t), LIST(__VA_ARGS__), 0, NULL,      \
+                     NULL})
+
+/* A transposed convolution with channels first, whose operands are packed before the product. */
+START_TEST(convolutions_are_valid_unless_masked) {
+    start(1 + _i);
+    tn_dtype dtype = _i == 0 ? TN_F16 : _i == 1 ? TN_BF16 : TN_F32;
+    const tn_view *result = VIEW(dtype, 3, LIST(32, 64, 1997), LIST(64 * 1997, 1997, 1));
+    const tn_attribute *const attributes[] = {
+        NUMBERS("input_dimensions", 0, 1, 2), NUMBERS("kernel_dimensions", 0, 1, 2),
+        NUMBERS("output_dimensions", 0, 1, 2), NUMBER("lhs_dilation", 2), NUMBER("tf32", 1)};
+    tn_call call = {.size = sizeof(call),
+                    .op = TN_OP_CONVOLUTION,
+                    .flags = _i == 1 ? TN_CALL_EXTENTS_VARY : 0,
+                    .operand_count = 2,
+                    .result_count = 1,
+                    .attribute_count = 5,
+                    .operands = VIEWS(VIEW(dtype, 3, LIST(32, 44, 1000), LIST(44000, 1000, 1)),
+                                      VIEW(dtype, 3, LIST(64, 44, 3), LIST(132, 3, 1))),
+                    .results = &result,
+                    .attributes = attributes};
+    bool has_matrices = _i == 0 ? TN_VK_COMPILES_COOPERATIVE : TN_VK_COMPILES_BF16;
+    ck_assert_int_eq(tn_vk_supports_convolution(&language.traits, &call), has_matrices);
+    ck_assert(!has_matrices || check_call(call, "#define PACKS 1"));
+    language.traits.features &= ~(uint32_t)TN_VK_CONVOLUTION;
+    ck_assert(!tn_vk_supports_convolution(&language.traits, &call));
 }
 END_TEST
 
@@ -295,6 +331,7 @@ int main(void) {
     tcase_add_loop_test(tcase, a_scan_of_shifted_rows_is_one_stage_with_wide_loads, 0, 4);
     tcase_add_loop_test(tcase, no_workgroup_scans_a_whole_long_row, 0, 4);
     tcase_add_loop_test(tcase, products_are_valid, 0, 4);
+    tcase_add_loop_test(tcase, convolutions_are_valid_unless_masked, 0, 3);
     tcase_add_loop_test(tcase, attention_is_valid, 0, 4);
     tcase_add_loop_test(tcase, scatters_are_valid, 0, 4);
     tcase_add_test(tcase, dispatches_end_before_a_slow_gpu_is_reset);

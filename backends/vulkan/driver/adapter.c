@@ -260,9 +260,17 @@ static bool choose_queue(tn_vk_adapter *adapter) {
 }
 
 static tn_code mask_features(tn_vk_adapter *adapter) {
-    static const char *const names[] = {
-        "f64",         "storage8", "storage16",   "subgroups",        "float-controls",
-        "native-math", "atomics",  "cooperative", "cooperative-bf16", "timestamps"};
+    static const char *const names[] = {"f64",
+                                        "storage8",
+                                        "storage16",
+                                        "subgroups",
+                                        "float-controls",
+                                        "native-math",
+                                        "atomics",
+                                        "cooperative",
+                                        "cooperative-bf16",
+                                        "timestamps",
+                                        "cooperative-convolution"};
     tn_vk_traits *traits = &adapter->traits;
     const char *list = tn_vk_setting("TENON_VULKAN_DISABLE");
     while (list && *list) {
@@ -359,7 +367,7 @@ static const char *inspect(const extension_list *offered, tn_vk_adapter *adapter
     bool computes = choose_queue(adapter);
 
     tn_vk_traits *traits = &adapter->traits;
-    traits->features = TN_VK_FLOAT_CONTROLS | TN_VK_NATIVE_MATH |
+    traits->features = TN_VK_FLOAT_CONTROLS | TN_VK_NATIVE_MATH | TN_VK_CONVOLUTION |
                        flag_if(features.base.features.shaderFloat64, TN_VK_F64) |
                        flag_if(features.v12.storageBuffer8BitAccess, TN_VK_STORAGE_8) |
                        flag_if(features.v11.storageBuffer16BitAccess, TN_VK_STORAGE_16) |

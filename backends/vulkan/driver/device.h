@@ -22,6 +22,7 @@ tn_code tn_vk_probe(tn_backend_device *device, uint32_t *out_arithmetic);
 /* One dispatch row serves the core set and fusions, and one each role of attention. */
 extern const tn_kernel tn_vk_kernel;
 extern const tn_kernel tn_vk_indexed_fusion;
+extern const tn_kernel tn_vk_convolution;
 extern const tn_kernel tn_vk_attention;
 extern const tn_kernel tn_vk_attention_forward;
 extern const tn_kernel tn_vk_attention_vjp;

@@ -1,7 +1,8 @@
-/* Cooperative matrices of TYPE that a subgroup holds, in the shape that the device lists. */
+/* Cooperative matrices of TYPE that a subgroup holds, in the shape that the device lists. Those
+ * for f32 hold bf16. */
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
-#if TYPE == BF16
+#if TYPE != F16
 #extension GL_EXT_bfloat16 : require
 #define element bfloat16_t
 #else

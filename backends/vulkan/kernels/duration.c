@@ -1,6 +1,7 @@
 #include "backends/vulkan/kernels/duration.h"
 
 #include "backends/kit/attention.h"
+#include "backends/kit/convolution.h"
 #include "backends/vulkan/kernels/stages.h"
 
 #include <math.h>
@@ -61,9 +62,25 @@ static double attention_operations(const tn_vk_traits *traits, const tn_call *ca
                     FUNCTION_OPERATIONS);
 }
 
+/* As if the zeros of a spread input were multiplied too. */
+static double convolution_operations(const tn_vk_traits *traits, const tn_call *call) {
+    tn_convolution_problem problem;
+    tn_convolution_as_written(call, &problem);
+    const tn_convolution_tensor *filter = &problem.tensors[TN_FILTER];
+    bool is_cooperative = filter->dtype != TN_F32 && tn_vk_supports_convolution(traits, call);
+    return (double)tn_view_count(call->results[0]) * (double)filter->shape[TN_AXIS_CHANNEL] *
+           (double)tn_convolution_points(filter) *
+           (is_cooperative ? 1.0 / COOPERATIVE_SPEEDUP : operations_of(filter->dtype));
+}
+
 static double count_operations(const tn_vk_traits *traits, const tn_call *call,
                                const tn_stage *stage) {
+    if (stage->schedule && strcmp(stage->schedule, TN_VK_SIDE_PASS) == 0) {
+        return 0;
+    }
     switch (call->op) {
+    case TN_OP_CONVOLUTION:
+        return convolution_operations(traits, call);
     case TN_OP_FUSION:
     case TN_OP_INDEXED_FUSION:
         return fusion_operations(call);

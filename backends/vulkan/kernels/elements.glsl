@@ -10,6 +10,7 @@
 #define U64 9
 #define F16 10
 #define BF16 11
+#define F32 12
 #define F64 13
 
 #if TYPE == F64

@@ -1,12 +1,5 @@
-/* What the kernels of a product share. A workgroup computes a tile of the result from one part of
- * the sum. Both operands are seen as [batch, outer, k], and strides count bytes. */
-
-#define ROWS uint(ARGUMENT(16))
-#define COLUMNS uint(ARGUMENT(17))
-#define DEPTH uint(ARGUMENT(18))
-#define BATCHES uint(ARGUMENT(19))
-#define PARTS uint(ARGUMENT(20))
-#define PART_DEPTH uint(ARGUMENT(21))
+/* What the kernels of a product share. Both operands are seen as [batch, outer, k], and strides
+ * count bytes. The matrices are the first arguments. */
 
 /* Four arguments each: the address and three strides. */
 struct Matrix {
@@ -52,60 +45,29 @@ u64 run_element(Operand operand, uint outer, uint k, uint end, uint i) {
     return k < end ? load_bits(address_in(operand.matrix, outer, k), size_of(TYPE)) : 0ul;
 }
 
-struct Tile {
-    uint row;
-    uint column;
-    uint batch;
-    uint result_batch; /* parts are stored as further batches */
-    uint first;
-    uint end;
-};
-
-uint divide_up(uint a, uint b) {
-    return (a + b - 1u) / b;
-}
-
-uint tile_count() {
-    return divide_up(ROWS, TILE_ROWS) * divide_up(COLUMNS, TILE_COLUMNS) * BATCHES * PARTS;
-}
-
-/* Tiles that run together form a patch, so that the cache serves both operands. */
-Tile tile_at(uint index) {
-    const uint band_rows = 8u;
-    uint down = divide_up(ROWS, TILE_ROWS);
-    uint across = divide_up(COLUMNS, TILE_COLUMNS);
-    Tile tile;
-    tile.result_batch = index / (down * across);
-    index -= tile.result_batch * down * across;
-    uint band = index / (band_rows * across) * band_rows;
-    uint height = min(down - band, band_rows);
-    index -= band * across;
-    tile.row = (band + index % height) * TILE_ROWS;
-    tile.column = index / height * TILE_COLUMNS;
-    tile.batch = tile.result_batch % BATCHES;
-    tile.first = tile.result_batch / BATCHES * PART_DEPTH;
-    tile.end = min(tile.first + PART_DEPTH, DEPTH);
-    return tile;
-}
-
-/* Adds the addend to four sums of a row and stores those that exist. */
-void store_sums(uint batch, uint row, uint column, quad sums) {
-    if (row >= ROWS || column >= COLUMNS) {
-        return;
-    }
-    Matrix result = MATRIX(8, batch);
+quad load_addend(uint batch, uint row, uint column) {
     Matrix addend = MATRIX(12, batch);
+    row = min(row, ROWS - 1u);
 #if RESULT_IN_VECTORS
-#if HAS_ADDEND
-    sums += load_quad(address_in(addend, row, column), RESULT_TYPE);
+    addend.inner_stride = u64(size_of(RESULT_TYPE));
+    return load_quad(address_in(addend, row, min(column, COLUMNS - 4u)), RESULT_TYPE);
+#else
+    quad loaded;
+    UNROLL for (uint i = 0u; i < 4u; i++) {
+        loaded[i] = load_number(address_in(addend, row, min(column + i, COLUMNS - 1u)), RESULT_TYPE);
+    }
+    return loaded;
 #endif
+}
+
+void store_result(uint batch, uint row, uint column, quad sums) {
+    Matrix result = MATRIX(8, batch);
+#if RESULT_IN_VECTORS
+    result.inner_stride = u64(size_of(RESULT_TYPE));
     store_quad(address_in(result, row, column), RESULT_TYPE, sums);
 #else
     UNROLL for (uint i = 0u; i < 4u; i++) {
         if (column + i < COLUMNS) {
-#if HAS_ADDEND
-            sums[i] += load_number(address_in(addend, row, column + i), RESULT_TYPE);
-#endif
             store_number(address_in(result, row, column + i), RESULT_TYPE, sums[i]);
         }
     }

@@ -91,12 +91,19 @@ void multiply_slabs(uvec2 thread) {
     }
 }
 
+/* The row and the column of sums[i][j]. */
+uvec2 quad_place(Tile tile, uvec2 thread, uint i, uint j) {
+    return uvec2(tile.row + 4u * (i / 4u * THREAD_ROWS + thread.y) + i % 4u,
+                 tile.column + 4u * (j * THREAD_COLUMNS + thread.x));
+}
+
 KERNEL {
     /* Neighbouring threads form blocks 8 wide, which read fewer distinct quads than a row does. */
     uvec2 thread = uvec2(THREAD_ID / (8u * THREAD_ROWS) * 8u + THREAD_ID % 8u,
                          THREAD_ID / 8u % THREAD_ROWS);
     for (uint index = GROUP_ID; index < tile_count(); index += GROUP_COUNT) {
         Tile tile = tile_at(index);
+        take_terms(tile, DEPTH);
         Operand left = LEFT(tile.batch);
         Operand right = RIGHT(tile.batch);
         UNROLL for (uint i = 0u; i < 4 * QUADS * QUADS; i++) {
@@ -110,12 +117,15 @@ KERNEL {
             multiply_slabs(thread);
             BARRIER();
         }
-        UNROLL for (uint i = 0u; i < 4 * QUADS; i++) {
-            uint row = tile.row + 4u * (i / 4u * THREAD_ROWS + thread.y) + i % 4u;
-            UNROLL for (uint j = 0u; j < QUADS; j++) {
-                uint column = tile.column + 4u * (j * THREAD_COLUMNS + thread.x);
-                store_sums(tile.result_batch, row, column, sums[i][j]);
-            }
+#if HAS_ADDEND
+        UNROLL for (uint i = 0u; i < 4 * QUADS * QUADS; i++) {
+            uvec2 place = quad_place(tile, thread, i / QUADS, i % QUADS);
+            sums[i / QUADS][i % QUADS] += load_addend(tile.batch, place.x, place.y);
+        }
+#endif
+        UNROLL for (uint i = 0u; i < 4 * QUADS * QUADS; i++) {
+            uvec2 place = quad_place(tile, thread, i / QUADS, i % QUADS);
+            store_sums(tile, place.x, place.y, sums[i / QUADS][i % QUADS]);
         }
     }
 }

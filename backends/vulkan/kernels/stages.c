@@ -18,6 +18,11 @@ const tn_vk_matrix_shape *tn_vk_matrix_for(const tn_vk_traits *traits, tn_dtype 
     return dtype == TN_BF16 && has_bf16 ? &traits->bf16_matrix : NULL;
 }
 
+const tn_vk_matrix_shape *tn_vk_matrix_for_sums(const tn_vk_traits *traits, tn_dtype dtype,
+                                                bool tf32) {
+    return tn_vk_matrix_for(traits, dtype == TN_F32 && tf32 ? TN_BF16 : dtype);
+}
+
 void tn_vk_define(tn_vk_builder *builder, const char *name, int64_t value) {
     tn_write(&builder->definitions, "#define %s %" PRId64 "\n", name, value);
 }
@@ -97,6 +102,9 @@ bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
     if (call->op == TN_OP_ATTENTION) {
         return tn_vk_supports_attention(&language->traits, call);
     }
+    if (call->op == TN_OP_CONVOLUTION) {
+        return tn_vk_supports_convolution(&language->traits, call);
+    }
     return call->op == TN_OP_PRODUCT && tn_vk_supports_product(call);
 }
 
@@ -110,6 +118,8 @@ bool tn_vk_generate(const tn_vk_language *language, const tn_call *call, uint64_
     if (call->op == TN_OP_PRODUCT) {
         tn_vk_build_product(&builder, call);
         aliases = call->operand_count == 3 ? 1 << 2 : 0;
+    } else if (call->op == TN_OP_CONVOLUTION) {
+        tn_vk_build_convolution(&builder, call);
     } else if (call->op == TN_OP_ATTENTION) {
         tn_vk_build_attention(&builder, call);
     } else {

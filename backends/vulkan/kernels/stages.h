@@ -25,7 +25,7 @@ typedef struct tn_vk_builder {
 } tn_vk_builder;
 
 typedef struct tn_vk_stage_plan {
-    const char *texts[3]; /* they follow the definitions and elements.glsl; some may be NULL */
+    const char *texts[6]; /* they follow the definitions and elements.glsl; some may be NULL */
     const tn_vk_matrix_shape *matrix; /* if not NULL, cooperative.glsl comes before the texts */
     tn_dtype dtype;                   /* TYPE */
     const char *schedule;             /* may be NULL */
@@ -53,6 +53,12 @@ static inline tn_dtype tn_vk_wide(tn_dtype dtype) {
 
 /* NULL if the device has no cooperative matrices of the type. */
 const tn_vk_matrix_shape *tn_vk_matrix_for(const tn_vk_traits *traits, tn_dtype dtype);
+/* The same, but those of bf16 serve f32 where `tf32` allows it. */
+const tn_vk_matrix_shape *tn_vk_matrix_for_sums(const tn_vk_traits *traits, tn_dtype dtype,
+                                                bool tf32);
+
+/* The schedule of a stage of a product or a convolution that multiplies nothing. */
+#define TN_VK_SIDE_PASS "side"
 
 /* The schedules of attention's passes. Its inspection has none. */
 #define TN_VK_QUICK_PASS "quick"
@@ -60,6 +66,8 @@ const tn_vk_matrix_shape *tn_vk_matrix_for(const tn_vk_traits *traits, tn_dtype 
 
 bool tn_vk_supports_attention(const tn_vk_traits *traits, const tn_call *call);
 void tn_vk_build_attention(tn_vk_builder *builder, const tn_call *call);
+bool tn_vk_supports_convolution(const tn_vk_traits *traits, const tn_call *call);
+void tn_vk_build_convolution(tn_vk_builder *builder, const tn_call *call);
 bool tn_vk_supports_product(const tn_call *call);
 void tn_vk_build_product(tn_vk_builder *builder, const tn_call *call);
 bool tn_vk_supports_rows(const tn_vk_language *language, const tn_call *call);
