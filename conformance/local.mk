@@ -9,6 +9,7 @@ tenon_SOURCES += \
 	conformance/cases/corners.c \
 	conformance/cases/data.c \
 	conformance/cases/huge.c \
+	conformance/cases/batches.c \
 	conformance/cases/indexed.c \
 	conformance/cases/losses.c \
 	conformance/cases/matrix_units.c \

@@ -411,14 +411,18 @@ static void write_kernel(tn_emitter *emitter) {
     int64_t limit = emitter->dialect->workgroup_limit;
     emitter->stage->workgroup_count = (uint32_t)(groups < limit ? groups : limit);
     LINE("KERNEL {");
+    bool is_batched = emitter->nest->batch_capacity > 0;
+    if (is_batched) {
+        tn_emit_place_in_batch(emitter);
+    }
     tn_emit_numbers(emitter, blocks);
     int32_t inner = schedule->columns ? schedule->members : schedule->lanes;
     LINE("uint %s = THREAD_ID %% %du;", schedule->columns ? "member" : "lane", inner);
     LINE("uint %s = THREAD_ID / %du;", schedule->columns ? "lane" : "member", inner);
-    bool loops = groups > limit || emitter->nest->extents_vary;
+    bool loops = groups > limit || emitter->nest->extents_vary || is_batched;
     if (loops) {
-        LINE("for (%s group = GROUP_ID; group < blocks * parts; group += GROUP_COUNT) {",
-             emitter->index);
+        LINE("for (%s group = %s; group < blocks * parts; group += %s) {", emitter->index,
+             is_batched ? "own_group" : "GROUP_ID", is_batched ? "own_groups" : "GROUP_COUNT");
     } else {
         LINE("{");
         LINE("%s group = GROUP_ID;", emitter->index);
@@ -444,8 +448,11 @@ static char *assemble(tn_emitter *emitter) {
         uses_f64 |= emitter->nest->nodes[n].needed && emitter->nest->nodes[n].dtype == TN_F64;
     }
     char *text = tn_writer_finish(&whole);
+    int32_t capacity = emitter->nest->batch_capacity;
+    int32_t words = emitter->stage->argument_count;
+    words = capacity ? tn_batch_argument_count(capacity, words) : words;
     char *source = text ? tn_source_with_prelude(emitter->dialect, emitter->stage->workgroup_size,
-                                                 emitter->stage->argument_count, uses_f64, text)
+                                                 words, uses_f64, text)
                         : NULL;
     free(text);
     return source;

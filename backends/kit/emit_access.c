@@ -22,9 +22,26 @@ static int32_t add_argument(tn_emitter *emitter, tn_argument argument) {
     return stage->argument_count++;
 }
 
+static tn_phrase read_argument(tn_emitter *emitter, tn_argument argument) {
+    return tn_phrase_of("ARGUMENT(%s%d)", emitter->nest->batch_capacity ? "own_words + " : "",
+                        add_argument(emitter, argument));
+}
+
 tn_phrase tn_emit_at_launch(tn_emitter *emitter, const char *type, uint64_t value) {
-    int32_t number = add_argument(emitter, (tn_argument){TN_ARGUMENT_VALUE, 0, value});
-    return tn_phrase_of("%s(ARGUMENT(%d))", type, number);
+    return tn_phrase_of("%s(%s)", type,
+                        read_argument(emitter, (tn_argument){TN_ARGUMENT_VALUE, 0, value}).text);
+}
+
+void tn_emit_place_in_batch(tn_emitter *emitter) {
+    int32_t capacity = emitter->nest->batch_capacity;
+    LINE("int own_nest = 0;");
+    LINE("UNROLL for (int i = 1; i < %d; i++) {", capacity);
+    LINE("own_nest += GROUP_ID >= uint(ARGUMENT(i)) ? 1 : 0;");
+    LINE("}");
+    LINE("const uint own_group = GROUP_ID - uint(ARGUMENT(own_nest));");
+    LINE("const uint own_groups = uint(ARGUMENT(own_nest + 1)) - uint(ARGUMENT(own_nest));");
+    LINE("const int own_words = %d + own_nest * (ARGUMENT_COUNT / %d - 1);", capacity + 1,
+         capacity);
 }
 
 /* Declares a number that depends on the extents. Negative ones wrap. */
@@ -73,7 +90,7 @@ void tn_emit_numbers(tn_emitter *emitter, int64_t blocks) {
         if (access->base.kind == TN_ARGUMENT_VALUE && !nest->extents_vary) {
             LINE("const u64 p%d = %" PRIu64 "ul;", i, access->base.value);
         } else {
-            LINE("const u64 p%d = ARGUMENT(%d);", i, add_argument(emitter, access->base));
+            LINE("const u64 p%d = %s;", i, read_argument(emitter, access->base).text);
         }
         for (int32_t axis = 0; axis < nest->rank; axis++) {
             if (access->strides[axis] != 0 && access->strides[axis] != 1) {

@@ -56,6 +56,8 @@ void tn_emit_accumulation(tn_emitter *emitter, int32_t number);
 /* ---- emit_access.c ---- */
 
 tn_phrase tn_emit_at_launch(tn_emitter *emitter, const char *type, uint64_t value);
+/* Declares own_group, own_groups and own_words for the nest that this workgroup serves. */
+void tn_emit_place_in_batch(tn_emitter *emitter);
 bool tn_needs_wide_positions(const tn_nest *nest, const tn_schedule *schedule);
 void tn_emit_numbers(tn_emitter *emitter, int64_t blocks);
 /* Takes the number of a vector apart into the coordinates cN of the axes from `first` to `end`. */

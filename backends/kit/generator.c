@@ -1,6 +1,7 @@
 /* Turns a call into stages. A row that is too long for one workgroup takes two launches per level
  * of reductions: one leaves a total per part in scratch memory, and one combines those. For
  * a scan, the second scans the totals, and later launches start each part from the one before. */
+#include "backends/kit/batch.h"
 #include "backends/kit/expression.h"
 #include "backends/kit/schedule.h"
 
@@ -78,6 +79,9 @@ static bool has_too_many_pieces(const tn_call *call, const tn_body *body) {
 }
 
 bool tn_generator_supports(const tn_dialect *dialect, const tn_call *call) {
+    if (call->op == TN_OP_FUSION_BATCH) {
+        return tn_batch_supports(dialect, call);
+    }
     if (call->op == TN_OP_COPY) {
         return has_type(dialect, call->results[0]->dtype);
     }
@@ -342,6 +346,9 @@ static bool find_aliases(const tn_nest *nest, const tn_call *call, uint64_t *may
 
 bool tn_generate(const tn_dialect *dialect, const tn_call *call, uint64_t *may_alias,
                  tn_generated *out_generated) {
+    if (call->op == TN_OP_FUSION_BATCH) {
+        return tn_batch_generate(dialect, call, may_alias, out_generated);
+    }
     *out_generated = (tn_generated){0};
     tn_nest nest;
     if (!tn_nest_from_call(call, &nest)) {

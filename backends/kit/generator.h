@@ -72,7 +72,8 @@ typedef struct tn_generated {
 } tn_generated;
 
 static inline bool tn_is_fusion(const tn_call *call) {
-    return call->op == TN_OP_FUSION || call->op == TN_OP_INDEXED_FUSION;
+    return call->op == TN_OP_FUSION || call->op == TN_OP_INDEXED_FUSION ||
+           call->op == TN_OP_FUSION_BATCH;
 }
 
 /* Both take a fusion or a COPY. Buffers and scratch memory must be aligned to 16 bytes. */

@@ -2,6 +2,7 @@
 noinst_LTLIBRARIES += backends/kit/libkit.la
 backends_kit_libkit_la_SOURCES = \
 	backends/kit/attention.c backends/kit/attention.h \
+	backends/kit/batch.c backends/kit/batch.h \
 	backends/kit/cache.c backends/kit/cache.h \
 	backends/kit/convolution.c backends/kit/convolution.h \
 	backends/kit/emit.c backends/kit/emit_access.c backends/kit/emit_lanes.c \

@@ -44,6 +44,7 @@ typedef struct tn_nest {
     int32_t kept_rank;
     int64_t shape[TN_NEST_RANK];
     bool extents_vary;
+    int32_t batch_capacity; /* unless 0, the kernel serves up to so many nests; see batch.c */
     bool scans_wait; /* for the totals of other parts, so each starts a level as a reduction does */
     bool scans;      /* a SCAN_AXIS is needed */
     int32_t levels;  /* the highest of any node that is needed */

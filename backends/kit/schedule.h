@@ -36,6 +36,11 @@ int32_t tn_access_shift(const tn_nest *nest, const tn_access *access, int32_t pi
 bool tn_emit_stage(const tn_dialect *dialect, const tn_nest *nest, const tn_schedule *schedule,
                    tn_stage *out_stage);
 
+/* Of a kernel that serves `capacity` nests, with `words` arguments for each. */
+static inline int32_t tn_batch_argument_count(int32_t capacity, int32_t words) {
+    return capacity + 1 + capacity * words;
+}
+
 static inline int64_t tn_divide_up(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }

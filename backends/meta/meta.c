@@ -24,7 +24,8 @@ static int32_t supports(tn_backend_device *device, const tn_call *call) {
 
 static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepared *out_prepared) {
     (void)device;
-    bool is_fusion = call->op == TN_OP_FUSION || call->op == TN_OP_INDEXED_FUSION;
+    bool is_fusion = call->op == TN_OP_FUSION || call->op == TN_OP_INDEXED_FUSION ||
+                     call->op == TN_OP_FUSION_BATCH;
     for (int32_t i = 0; is_fusion && i < call->result_count; i++) {
         out_prepared->may_alias[i] = UINT64_MAX;
     }
@@ -53,6 +54,7 @@ static const tn_kernel *const kernels[] = {
     ROW(TN_OP_CONVOLUTION, TN_OP_CONVOLUTION, TN_ROLE_PRIMAL),
     ROW(TN_OP_KEY_SORT, TN_OP_KEY_SORT, TN_ROLE_PRIMAL),
     ROW(TN_OP_SORT, TN_OP_SORT, TN_ROLE_PRIMAL),
+    ROW(TN_OP_FUSION_BATCH, TN_OP_FUSION_BATCH, TN_ROLE_PRIMAL),
     ROW(TN_OP_ATTENTION, TN_OP_ATTENTION, TN_ROLE_PRIMAL),
     ROW(TN_OP_ATTENTION, TN_OP_ATTENTION, TN_ROLE_FORWARD),
     ROW(TN_OP_ATTENTION, TN_OP_ATTENTION, TN_ROLE_VJP),

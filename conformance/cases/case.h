@@ -76,6 +76,7 @@ void conform_add_op_cases(conform_catalog *catalog);
 void conform_add_corner_cases(conform_catalog *catalog);
 void conform_add_matrix_unit_cases(conform_catalog *catalog);
 void conform_add_indexed_cases(conform_catalog *catalog);
+void conform_add_batch_cases(conform_catalog *catalog);
 void conform_add_algebra_cases(conform_catalog *catalog);
 void conform_add_program_cases(conform_catalog *catalog);
 void conform_add_training_cases(conform_catalog *catalog);

@@ -27,6 +27,7 @@ void conform_catalog_fill(conform_catalog *catalog) {
     conform_add_corner_cases(catalog);
     conform_add_matrix_unit_cases(catalog);
     conform_add_indexed_cases(catalog);
+    conform_add_batch_cases(catalog);
     conform_add_algebra_cases(catalog);
     conform_add_attention_cases(catalog);
     conform_add_loss_cases(catalog);

@@ -2,6 +2,7 @@
 
 #include "core/base/environment.h"
 #include "core/base/status.h"
+#include "core/compile/batch/batch.h"
 #include "core/compile/fuse/fuse.h"
 #include "core/compile/lower/lower.h"
 #include "core/compile/memory/memory.h"
@@ -49,6 +50,10 @@ static tn_status lower(compilation *self) {
 static tn_status fuse(compilation *self) {
     self->plan.arena = &self->arena;
     return tn_fuse(self->target, self->lowered, &self->plan);
+}
+
+static tn_status batch(compilation *self) {
+    return tn_batch_fusions(self->target, &self->plan);
 }
 
 /* A plugin sees one program's `prepare` calls together, so the lock is held from here on. */
@@ -121,6 +126,7 @@ static const pass passes[] = {
     {"fold", fold, print_source, true},
     {"lower", lower, print_lowered, false},
     {"fuse", fuse, print_plan, false},
+    {"batch", batch, print_plan, true},
     {"prepare", prepare, NULL, false},
     {"schedule", schedule, print_plan, true},
     {"prepare-copies", prepare_copies, NULL, false},

@@ -1,6 +1,7 @@
 #include "core/runtime/reproducer.h"
 
 #include "core/base/status.h"
+#include "core/compile/ir/call.h"
 #include "core/ops/indexing/row_numbers.h"
 #include "core/ops/reduce/scan_axis.h"
 #include "core/ops/table.h"
@@ -134,6 +135,17 @@ static void record_fusion(tn_graph *graph, const tn_call *call, const tn_value *
     }
 }
 
+static void record_batch(tn_graph *graph, const tn_call *call, const tn_value *operands,
+                         tn_value *out_results) {
+    int32_t results_each = tn_call_body(call, "body")->result_count;
+    for (int32_t first = 0; first < call->result_count; first += results_each) {
+        tn_call member = *call;
+        member.results += first;
+        record_fusion(graph, &member, operands + tn_call_operands_of(call, first).first,
+                      out_results + first);
+    }
+}
+
 static tn_attr attr_from(const tn_op_def *def, const tn_attribute *attribute) {
     if (attribute->kind == TN_ATTRIBUTE_REAL) {
         return TN_REAL(attribute->name, attribute->real);
@@ -198,7 +210,9 @@ tn_status tn_write_reproducer(tn_device *device, const tn_call *call, const tn_m
     for (int32_t i = 0; values && i < call->operand_count; i++) {
         values[i] = record_operand(graph, inputs, &operands[i].view);
     }
-    if (values) {
+    if (values && call->op == TN_OP_FUSION_BATCH) {
+        record_batch(graph, call, values, results);
+    } else if (values) {
         bool is_fusion = call->op == TN_OP_FUSION || call->op == TN_OP_INDEXED_FUSION;
         (is_fusion ? record_fusion : record_op)(graph, call, values, results);
     }

@@ -61,13 +61,15 @@ static double tolerance_of(tn_dtype dtype) {
 }
 
 /* The scale of a result that is zero but for rounding is that of the operands which cancelled. */
-static double slack_of(const tn_call *call, const tn_mirror *mirrors, const tn_view *expected) {
+static double slack_of(const tn_call *call, const tn_mirror *mirrors, int32_t result,
+                       const tn_view *expected) {
     if (!tn_dtype_is_float(expected->dtype)) {
         return 0;
     }
     double tolerance = tolerance_of(expected->dtype);
     double floor = 0;
-    for (int32_t i = 0; i < call->operand_count; i++) {
+    tn_operand_range own = tn_call_operands_of(call, result);
+    for (int32_t i = own.first; i < own.end; i++) {
         if (tn_dtype_is_float(mirrors[i].view.dtype)) {
             tolerance = fmax(tolerance, tolerance_of(mirrors[i].view.dtype));
             floor = fmax(floor, largest_magnitude(&mirrors[i].view));
@@ -134,7 +136,7 @@ static tn_status verify(tn_device *device, const tn_step *step, tn_arena *arena)
     for (int32_t i = 0; !status && i < call->result_count; i++) {
         const tn_view *wanted = &expected[call->operand_count + i].view;
         status = compare(&actual[call->operand_count + i].view, wanted,
-                         slack_of(call, before, wanted), i);
+                         slack_of(call, before, i, wanted), i);
     }
     return status ? with_reproducer(status, device, call, before) : NULL;
 }

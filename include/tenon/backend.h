@@ -178,6 +178,11 @@ enum {
      * INDEXED_FUSION without reductions or scans would. The body's two results are the index, which
      * is the same along the row, and the update. A row has W points, in row-major order. */
     TN_OP_SCATTER_FUSION = 18,
+    /* (each member's operands in turn) {members, body} -> each member's results in turn. A member
+     * is a FUSION of that body over one axis of its own extent, with no IOTA and no reduction. Its
+     * views have stride 1, or 0 for an operand, and no member touches another's results. The bits
+     * of `may_alias` count the operands of the result's own member. */
+    TN_OP_FUSION_BATCH = 26,
 
     /* Elementwise ops, with the meaning that StableHLO and CHLO give them. Operands and result have
      * one shape. Those up to TN_OP_LAST_REQUIRED are in the core set. */

@@ -97,3 +97,14 @@ bool ref_fusion(ref_job *job) {
     }
     return true;
 }
+
+bool ref_fusion_batch(ref_job *job) {
+    const tn_body *body = tn_call_body(job->call, "body");
+    bool done = true;
+    for (int64_t left = tn_call_int(job->call, "members"); done && left > 0; left--) {
+        done = ref_fusion(job);
+        job->operands += body->parameter_count;
+        job->results += body->result_count;
+    }
+    return done;
+}

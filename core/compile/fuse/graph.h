@@ -78,6 +78,7 @@ struct tn_group {
     uint32_t epoch; /* how many other kernels come before it */
     uint32_t size;
     uint32_t loads;
+    uint32_t functions; /* members that are not cheap */
     uint32_t limit;
     bool is_fusible;
     bool is_closed; /* a later group reads it, so it cannot move later */

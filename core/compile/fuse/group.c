@@ -21,6 +21,9 @@ enum {
     SOLE_PIECE_NODES = 96,
     COSTLY_NODES = 8, /* what a costly op counts for there */
     RECENT_GROUPS = 8,
+    /* Of unrelated groups that are merged to save a launch. More take long to compile, which is not
+     * worth it where like groups can be batched. */
+    MERGED_FUNCTIONS = 32,
 };
 
 /* What grouping remembers of a value. */
@@ -83,6 +86,7 @@ static void absorb(tn_group *group, tn_group *other) {
     group->updates_scalar |= other->updates_scalar;
     group->size += other->size;
     group->loads += other->loads;
+    group->functions += other->functions;
     group->limit = other->limit < group->limit ? other->limit : group->limit;
     group->sibling = group->sibling ? group->sibling : other->sibling;
 }
@@ -302,6 +306,7 @@ static void group_node(grouping *state, tn_fuse_node *node, tn_group *group) {
                         .time = state->time,
                         .epoch = state->epoch,
                         .size = 1,
+                        .functions = !node->is_cheap,
                         .limit = node->limit ? node->limit : MOST_MEMBERS,
                         .is_fusible = node->kind == TN_KIND_FUSIBLE};
     node->group = group;
@@ -369,6 +374,8 @@ static bool try_moving_back(tn_group *group, tn_group *earlier) {
 static void merge_groups(tn_fuse_graph *graph) {
     tn_group *recent[RECENT_GROUPS] = {NULL};
     size_t recent_count = 0;
+    uint32_t most_functions =
+        tn_target_lists_fusion(graph->target, TN_OP_FUSION_BATCH) ? MERGED_FUNCTIONS : MOST_MEMBERS;
     for (size_t i = 0; i < graph->node_count; i++) {
         tn_group *group = graph->nodes[i].group;
         if (group->merged || !group->is_fusible || group->limit < MOST_MEMBERS ||
@@ -380,7 +387,8 @@ static void merge_groups(tn_fuse_graph *graph) {
             try_moving_back(group, tn_group_root(group->sibling));
         bool is_small = total_of(group->space) <= TN_SMALL_COUNT;
         for (size_t j = 0; is_small && !has_moved && j < RECENT_GROUPS; j++) {
-            has_moved = try_moving_back(group, recent[j]);
+            has_moved = recent[j] && group->functions + recent[j]->functions <= most_functions &&
+                        try_moving_back(group, recent[j]);
         }
         if (is_small && !has_moved) {
             recent[recent_count++ % RECENT_GROUPS] = group;

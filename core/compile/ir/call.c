@@ -216,6 +216,20 @@ tn_call *tn_call_for_fusion(const tn_call_maker *maker, tn_op op, tn_layout spac
     return arena->failed ? NULL : call;
 }
 
+tn_call *tn_call_for_batch(const tn_call_maker *maker, const tn_body *body, size_t members) {
+    tn_call *call =
+        tn_call_new(maker, TN_OP_FUSION_BATCH, "tenon.fusion_batch",
+                    members * (size_t)body->parameter_count, members * (size_t)body->result_count);
+    const tn_attr count = TN_INT("members", (int64_t)members);
+    tn_attribute *last = make_attributes(maker->arena, call, &count, 1, 1);
+    if (!last) {
+        return NULL;
+    }
+    *last = (tn_attribute){
+        .size = sizeof(*last), .kind = TN_ATTRIBUTE_BODY, .name = "body", .body = body};
+    return call;
+}
+
 tn_call *tn_call_for_lone_fusion(const tn_call_maker *maker, const tn_node *node) {
     static const int64_t unit_step[] = {1};
     int32_t last = (int32_t)node->operand_count;

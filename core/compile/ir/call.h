@@ -17,6 +17,21 @@ static inline int32_t tn_call_first_table(const tn_call *call) {
            (call->op == TN_OP_INDEXED_FUSION ? (int32_t)tn_call_int(call, "tables") : 0);
 }
 
+typedef struct tn_operand_range {
+    int32_t first;
+    int32_t end;
+} tn_operand_range;
+
+/* The operands that a result may depend on, which are those that its `may_alias` counts. */
+static inline tn_operand_range tn_call_operands_of(const tn_call *call, int32_t result) {
+    if (call->op != TN_OP_FUSION_BATCH) {
+        return (tn_operand_range){0, call->operand_count};
+    }
+    const tn_body *body = tn_call_body(call, "body");
+    int32_t first = result / body->result_count * body->parameter_count;
+    return (tn_operand_range){first, first + body->parameter_count};
+}
+
 /* Where calls are made, and for whom. A failed allocation shows in the arena, and as NULL. */
 typedef struct tn_call_maker {
     tn_arena *arena;
@@ -35,6 +50,8 @@ tn_call *tn_call_for_node(const tn_call_maker *maker, const tn_node *node, size_
 /* With its views unset. Copies the shape and the results, and keeps the nodes. */
 tn_call *tn_call_for_fusion(const tn_call_maker *maker, tn_op op, tn_layout space, int32_t reduced,
                             size_t table_count, const tn_body *body);
+/* With its views unset. Keeps the body. */
+tn_call *tn_call_for_batch(const tn_call_maker *maker, const tn_body *body, size_t members);
 /* A fusion of this one elementwise op, iota, reduction or scan, on dense operands. */
 tn_call *tn_call_for_lone_fusion(const tn_call_maker *maker, const tn_node *node);
 /* The simplest indexed fusion, to ask whether a plugin takes any. */

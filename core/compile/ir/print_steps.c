@@ -20,11 +20,15 @@ static void format_touched(const tn_view *const *views, int32_t count, tn_text *
 
 static void format_fusion(const tn_call *call, tn_text *text) {
     const tn_body *body = tn_call_body(call, "body");
+    bool is_batch = call->op == TN_OP_FUSION_BATCH;
+    if (is_batch) {
+        tn_text_format(text, "batch of %d like ", (int)tn_call_int(call, "members"));
+    }
     tn_text_format(text, "%sfusion%s(", call->op == TN_OP_INDEXED_FUSION ? "indexed " : "",
                    tn_call_int(call, "reduced") ? ".rows" : "");
-    format_touched(call->operands, call->operand_count, text);
+    format_touched(call->operands, tn_call_operands_of(call, 0).end, text);
     tn_text_format(text, ") -> ");
-    format_touched(call->results, call->result_count, text);
+    format_touched(call->results, is_batch ? body->result_count : call->result_count, text);
     int32_t named = 0;
     for (int32_t i = 0; i < body->node_count && named <= MOST_NAMED_OPS; i++) {
         if (body->nodes[i]->operand_count) {
@@ -37,7 +41,8 @@ static void format_fusion(const tn_call *call, tn_text *text) {
 }
 
 void tn_step_format(const tn_step *step, tn_text *text) {
-    if (step->call->op == TN_OP_FUSION || step->call->op == TN_OP_INDEXED_FUSION) {
+    if (step->call->op == TN_OP_FUSION || step->call->op == TN_OP_INDEXED_FUSION ||
+        step->call->op == TN_OP_FUSION_BATCH) {
         format_fusion(step->call, text);
     } else {
         tn_call_format(step->call, text);

@@ -16,6 +16,12 @@ static bool views_coincide(const tn_view *a, const tn_view *b) {
     return true;
 }
 
+static bool plugin_allows(const tn_step *step, int32_t operand, int32_t result) {
+    tn_operand_range own = tn_call_operands_of(step->call, result);
+    return operand >= own.first && operand < own.end && operand - own.first < 64 &&
+           (step->may_alias[result] >> (operand - own.first) & 1);
+}
+
 /* Whether the step, which first writes `written` and last reads `read`, lets them be one. */
 static bool may_overwrite(const tn_step *step, const tn_logical_buffer *read,
                           const tn_logical_buffer *written) {
@@ -30,7 +36,7 @@ static bool may_overwrite(const tn_step *step, const tn_logical_buffer *read,
         }
         for (size_t i = 0; tn_step_buffer(step, result) == written && i < operand_count; i++) {
             if (tn_step_buffer(step, i) == read &&
-                (i >= 64 || !(step->may_alias[result - operand_count] >> i & 1) ||
+                (!plugin_allows(step, (int32_t)i, (int32_t)(result - operand_count)) ||
                  !views_coincide(&tn_call_views(step->call)[i],
                                  &tn_call_views(step->call)[result]))) {
                 return false;
