@@ -286,6 +286,22 @@ static long double inverse_root(long double x) {
     return 1 / sqrtl(x);
 }
 
+/* By bisection, which the tail does on erfc, where 1 - |x| is exact. */
+static long double inverse_erf(long double x) {
+    long double size = fabsl(x);
+    if (!(size < 1)) {
+        return size == 1 ? x * INFINITY : NAN;
+    }
+    long double low = 0;
+    long double high = size < 0.5 ? size : 6;
+    for (int step = 0; step < 64; step++) {
+        long double middle = (low + high) / 2;
+        bool is_below = size < 0.5 ? erfl(middle) < size : erfcl(middle) > 1 - size;
+        *(is_below ? &low : &high) = middle;
+    }
+    return copysignl(high, x);
+}
+
 static long double divide(long double a, long double b) {
     return a / b;
 }
@@ -312,6 +328,7 @@ static const struct {
     {"tanh", 2, .unary = tn_tanh, tanhl},
     {"erf", 2, .unary = tn_erf, erfl},
     {"erfc", 8, .unary = tn_erfc, erfcl},
+    {"erf_inv", 8, .unary = tn_erf_inv, inverse_erf},
     {"lgamma", 8, .unary = tn_lgamma, lgammal},
     {"round_even", 0, .unary = tn_round_even, rintl},
     {"round_away", 0, .unary = tn_round_away, roundl},

@@ -137,6 +137,36 @@ float gamma_series_f32(float z) {
     return sum;
 }
 
+/* erfinv(x) / x for z = -log(1 - x^2) - 2.5. */
+float central_inverse_erf_series_f32(float z) {
+    float sum = -8.93192631e-09;
+    sum = fma(sum, z, 2.33359678e-08);
+    sum = fma(sum, z, 4.68131361e-07);
+    sum = fma(sum, z, -3.46398519e-06);
+    sum = fma(sum, z, -4.97241990e-06);
+    sum = fma(sum, z, 2.18349393e-04);
+    sum = fma(sum, z, -1.25272642e-03);
+    sum = fma(sum, z, -4.17739293e-03);
+    sum = fma(sum, z, 2.46640280e-01);
+    sum = fma(sum, z, 1.50140941e+00);
+    return sum;
+}
+
+/* erfinv(x) / x for z = sqrt(-log(1 - x^2)) - 3. */
+float outer_inverse_erf_series_f32(float z) {
+    float sum = 1.29998283e-04;
+    sum = fma(sum, z, -3.20954801e-04);
+    sum = fma(sum, z, -7.66999365e-05);
+    sum = fma(sum, z, 1.49837299e-03);
+    sum = fma(sum, z, -3.58768622e-03);
+    sum = fma(sum, z, 5.68227423e-03);
+    sum = fma(sum, z, -7.63913430e-03);
+    sum = fma(sum, z, 9.44578927e-03);
+    sum = fma(sum, z, 1.00167501e+00);
+    sum = fma(sum, z, 2.83297682e+00);
+    return sum;
+}
+
 const int MANTISSA_f64 = 52;
 
 const int BIAS_f64 = 1023;

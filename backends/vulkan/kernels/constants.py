@@ -51,6 +51,11 @@ def scaled_erfc(z: Number) -> Number:
     return mp.erfc(x) * mp.exp(x * x) * (x + 2)
 
 
+def inverse_erf_slope(w: Number) -> Number:
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(x) / x
+
+
 def stirling_rest(y: Number) -> Number:
     x = 1 / y
     return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
@@ -107,6 +112,25 @@ SERIES = [
         0,
         1 / 64,
         4,
+    ),
+]
+
+SINGLE_SERIES = [
+    Series(
+        "central_inverse_erf",
+        "erfinv(x) / x for z = -log(1 - x^2) - 2.5",
+        lambda z: inverse_erf_slope(z + 2.5),
+        -2.5,
+        2.5,
+        0.08,
+    ),
+    Series(
+        "outer_inverse_erf",
+        "erfinv(x) / x for z = sqrt(-log(1 - x^2)) - 3",
+        lambda z: inverse_erf_slope((z + 3) ** 2),
+        -0.77,
+        1,
+        0.04,
     ),
 ]
 
@@ -181,7 +205,8 @@ def main() -> None:
         FloatType("f32", "float", "vec2", "uint", 32, 23),
         FloatType("f64", "double", "dvec2", "u64", 64, 52),
     ):
-        paragraphs += numbers(kind) + [polynomial(series, kind) for series in SERIES]
+        wanted = SERIES + (SINGLE_SERIES if kind.bits == 32 else [])
+        paragraphs += numbers(kind) + [polynomial(series, kind) for series in wanted]
     print("\n\n".join(paragraphs))
 
 

@@ -521,6 +521,16 @@ real erfc_real(real x) {
     return size < real(0.5) ? real(1) - near_erf_real(x) : x < real(0) ? real(2) - far : far;
 }
 
+/* Only f32 has the series. */
+real erf_inv_real(real x) {
+    real w = -log_real((real(1) - x) * (real(1) + x));
+    real slope = central_inverse_erf_series_real(w - real(2.5));
+    if (w >= real(5)) {
+        slope = is_finite_real(w) ? outer_inverse_erf_series_real(sqrt_real(w) - real(3)) : w;
+    }
+    return x * slope;
+}
+
 /* Of a positive x, by Stirling's series at the first of x, x + 1... that reaches 8. */
 pair pair_log_gamma_real(real x) {
     pair z = pair(x, 0);

@@ -39,8 +39,7 @@ uint64_t tn_vk_dtypes(const tn_vk_traits *traits) {
 }
 
 static bool has_function(tn_op op, tn_dtype dtype) {
-    (void)dtype;
-    return op == TN_OP_RSQRT || op == TN_OP_LOGISTIC;
+    return op == TN_OP_RSQRT || op == TN_OP_LOGISTIC || (op == TN_OP_ERF_INV && dtype != TN_F64);
 }
 
 void tn_vk_language_init(tn_vk_language *language, const tn_vk_traits *traits,
