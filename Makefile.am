@@ -28,6 +28,7 @@ include core/local.mk
 include mpi/local.mk
 include backends/local.mk
 include cli/local.mk
+include bindings/local.mk
 include examples/local.mk
 include docs/local.mk
 include tests/local.mk
