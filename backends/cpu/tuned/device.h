@@ -10,6 +10,7 @@ enum { CPU_CACHE_LINE = 64, CPU_MOST_THREADS = 256 };
 /* Optional paths. TENON_CPU_DISABLE masks them by name. */
 enum {
     CPU_ONEDNN = 1 << 0,
+    CPU_CONVOLUTION = 1 << 1,
 };
 
 typedef struct cpu_processor {
@@ -37,6 +38,7 @@ extern const tn_host *cpu_host;
 
 extern const tn_kernel cpu_fusion_kernels[2];
 extern const tn_kernel cpu_product_kernel;
+extern const tn_kernel cpu_convolution_kernel;
 extern const tn_kernel cpu_gather_kernel;
 extern const tn_kernel cpu_scatter_kernel;
 extern const tn_kernel cpu_attention_kernels[3];

@@ -16,6 +16,12 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/attention/notes.c \
 	backends/cpu/tuned/attention/scores.c \
 	backends/cpu/tuned/attention/seen.c \
+	backends/cpu/tuned/convolution/direct.h \
+	backends/cpu/tuned/convolution/kernel.c \
+	backends/cpu/tuned/convolution/plan.c \
+	backends/cpu/tuned/convolution/run.c \
+	backends/cpu/tuned/convolution/staging.c \
+	backends/cpu/tuned/convolution/staging.h \
 	backends/cpu/tuned/device.h \
 	backends/cpu/tuned/fusion/apart.c \
 	backends/cpu/tuned/fusion/box.c \
@@ -49,7 +55,8 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/product/thin.c \
 	backends/cpu/tuned/rows.c \
 	backends/cpu/tuned/scalar.h \
-	backends/cpu/tuned/threads.c
+	backends/cpu/tuned/threads.c \
+	backends/kit/convolution.c
 
 # Compiled once for each instruction set.
 CPU_VECTOR_FILES = \
@@ -60,6 +67,7 @@ CPU_VECTOR_FILES = \
 	backends/cpu/tuned/vector/exponential.h \
 	backends/cpu/tuned/vector/functions.c \
 	backends/cpu/tuned/vector/gathers.c \
+	backends/cpu/tuned/vector/indexed_products.c \
 	backends/cpu/tuned/vector/isa.h \
 	backends/cpu/tuned/vector/products.c \
 	backends/cpu/tuned/vector/reducers.c \

@@ -126,6 +126,26 @@ typedef struct cpu_panel {
     int64_t c_stride;
 } cpu_panel;
 
+/* c [rows, vectors] = a [rows, depth] x b [depth, vectors], where b is dense and a and c are found
+ * through tables of offsets in bytes. */
+typedef struct cpu_indexed_product {
+    int64_t rows;
+    int64_t depth;
+    int64_t vectors;         /* of `vector_floats`; at most a panel */
+    bool a_moves_with_lanes; /* each column has its own a, an element further on */
+    bool accumulates;        /* adds to what c holds */
+    const char *a;
+    const ptrdiff_t *a_rows;
+    const ptrdiff_t *a_depths;
+    const float *b;
+    char *c;
+    const ptrdiff_t *c_rows;
+    /* Memory to bring into the cache meanwhile. The table has `depth` entries past its count. */
+    const char *requested;
+    const ptrdiff_t *request_offsets;
+    int64_t request_count;
+} cpu_indexed_product;
+
 enum { CPU_THIN_LINES = 4 };
 
 /* sums [columns] += a [depth] x b [depth, columns]. */
@@ -152,6 +172,8 @@ typedef struct cpu_loops {
     void (*fence)(void);
     int64_t panel_columns;
     void (*multiply_panel)(const cpu_panel *panel);
+    int64_t vector_floats;
+    void (*multiply_indexed)(const cpu_indexed_product *product);
     /* By b's type, for at most CPU_THIN_LINES of its contiguous columns, or of its rows. */
     cpu_thin_loop *add_dots[CPU_TYPE_COUNT];
     cpu_thin_loop *add_rows[CPU_TYPE_COUNT];

@@ -53,6 +53,16 @@ CPU_INLINE f32_vector vector_multiply_add(f32_vector a, f32_vector b, f32_vector
 #endif
 }
 
+/* The same with an operand that stays in memory, and so takes no register. */
+CPU_INLINE f32_vector vector_multiply_add_from(f32_vector a, const f32_vector *b, f32_vector c) {
+#if VECTOR_BYTES >= 32
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "m"(*b));
+    return c;
+#else
+    return a * *b + c;
+#endif
+}
+
 CPU_INLINE f32 multiply_add(f32 a, f32 b, f32 c) {
 #if VECTOR_BYTES >= 32
     return fmaf(a, b, c);
@@ -152,6 +162,7 @@ void ISA(cpu_fill_scanners)(cpu_loops *loops);
 void ISA(cpu_fill_gathers)(cpu_loops *loops);
 void ISA(cpu_fill_transfers)(cpu_loops *loops);
 void ISA(cpu_fill_products)(cpu_loops *loops);
+void ISA(cpu_fill_indexed_products)(cpu_loops *loops);
 void ISA(cpu_fill_softmax)(cpu_loops *loops);
 
 #endif

@@ -11,5 +11,6 @@ void ISA(cpu_fill_loops)(cpu_loops *loops) {
     ISA(cpu_fill_gathers)(loops);
     ISA(cpu_fill_transfers)(loops);
     ISA(cpu_fill_products)(loops);
+    ISA(cpu_fill_indexed_products)(loops);
     ISA(cpu_fill_softmax)(loops);
 }
