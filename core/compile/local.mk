@@ -22,6 +22,7 @@ libcore_la_SOURCES += \
 	core/compile/lower/dispatch.c \
 	core/compile/lower/effects.c \
 	core/compile/lower/equality.c \
+	core/compile/lower/interleave.c \
 	core/compile/lower/lower.c core/compile/lower/lower.h \
 	core/compile/lower/lowering.h \
 	core/compile/lower/old_reads.c \

@@ -12,7 +12,8 @@
 #include <math.h>
 
 enum {
-    MOST_MEMBERS = 256,
+    MOST_MEMBERS = 512,
+    MOST_MERGED_MEMBERS = 256, /* where groups are joined that need not be */
     MOST_LOADS = 20,
     RECOMPUTED_NODES = 48, /* per operand */
     REPEATED_NODES = 6,    /* per broadcast operand, as they run once per element of the user */
@@ -156,6 +157,18 @@ static double weigh(grouping *state, tn_fuse_value *value, bool is_repeated, boo
     return fmin(computed, stored);
 }
 
+/* Whether the current node has an operand in that group, which could then load for both. A chain
+ * that reads a few scalars again and again, as a random generator does its key, stays whole so. */
+static bool is_likely_to_join(const grouping *state, const tn_group *group) {
+    const tn_fuse_node *node = &state->graph->nodes[state->time];
+    for (size_t i = 0; group && node->kind == TN_KIND_FUSIBLE && i < node->operand_count; i++) {
+        if (tn_group_of(node->operands[i].value->node) == group) {
+            return is_open(state, group);
+        }
+    }
+    return false;
+}
+
 static void load(grouping *state, tn_group *group, tn_fuse_value *value, tn_relation relation,
                  tn_space spread) {
     value_notes *notes = &state->notes[value->number];
@@ -165,7 +178,7 @@ static void load(grouping *state, tn_group *group, tn_fuse_value *value, tn_rela
     depend(group, maker, maker->is_fusible && lines_up(maker, relation, spread));
     tn_group *reader = tn_group_root(notes->last_reader);
     if (reader != group) {
-        group->loads++;
+        group->loads += value->count > 1 || !is_likely_to_join(state, reader);
         if (reader && relation == TN_SAME && value->count == total_of(group->space)) {
             group->sibling = reader;
         }
@@ -349,7 +362,8 @@ static bool has_stored_value(const tn_group *group) {
 static bool try_moving_back(tn_group *group, tn_group *earlier) {
     if (!earlier || earlier->time >= group->time || !earlier->is_fusible ||
         earlier->limit < MOST_MEMBERS || !spaces_agree(group->space, earlier->space) ||
-        group->size + earlier->size > MOST_MEMBERS || group->loads + earlier->loads > MOST_LOADS) {
+        group->size + earlier->size > MOST_MERGED_MEMBERS ||
+        group->loads + earlier->loads > MOST_LOADS) {
         return false;
     }
     if ((group->updates_scalar && earlier->space.n > 1) ||

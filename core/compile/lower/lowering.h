@@ -135,6 +135,11 @@ tn_value tn_lower_whole(tn_lowering *lowering, tn_value value);
 /* A sum of two assemblies whose pieces meet only constants, as one assembly, or NULL. */
 tn_value tn_add_assemblies(tn_lowering *lowering, const tn_node *sum);
 
+/* ---- interleave.c ---- */
+
+/* A sum of two assemblies that have their tensors at alternate places, as one, or NULL. */
+tn_value tn_add_interleaved(tn_lowering *lowering, const tn_node *sum);
+
 /* ---- effects.c ---- */
 
 void tn_lower_assert(tn_lowering *lowering, const tn_node *node);

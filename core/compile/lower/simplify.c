@@ -240,7 +240,11 @@ static tn_value simplify_elementwise(tn_lowering *lowering, const tn_node *node)
     simpler = simpler ? simpler : drop_round_trip(lowering, node);
     simpler = simpler ? simpler : hoist_broadcast(lowering, node);
     simpler = simpler ? simpler : convert_before_view(lowering, node);
-    return simpler || node->def->number != TN_OP_ADD ? simpler : tn_add_assemblies(lowering, node);
+    if (simpler || node->def->number != TN_OP_ADD) {
+        return simpler;
+    }
+    simpler = tn_add_assemblies(lowering, node);
+    return simpler ? simpler : tn_add_interleaved(lowering, node);
 }
 
 bool tn_simplify(tn_lowering *lowering, const tn_node *node, tn_value *out_results) {

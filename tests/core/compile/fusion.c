@@ -251,6 +251,15 @@ static tn_code describe_as_tuned(int32_t index, tn_device_info *out_info) {
     return code;
 }
 
+static tn_code let_batches_work_in_place(tn_backend_device *device, const tn_call *call,
+                                         tn_prepared *out_prepared) {
+    (void)device;
+    for (int32_t i = 0; call->op == TN_OP_FUSION_BATCH && i < call->result_count; i++) {
+        out_prepared->may_alias[i] = UINT64_MAX;
+    }
+    return TN_OK;
+}
+
 /* The reference with no more than the core set and the fusions up to `last`, so that it gets what
  * a tuned backend would. */
 static tn_device *open_fusing_reference(tn_op last) {
@@ -262,6 +271,7 @@ static tn_device *open_fusing_reference(tn_op last) {
     row = *plain_backend.kernels[0];
     row.first_op = TN_OP_COPY;
     row.last_op = last;
+    row.prepare = let_batches_work_in_place;
     tn_backend tuned = plain_backend;
     tuned.kernels = rows;
     tuned.kernel_count = 1;
@@ -422,6 +432,69 @@ START_TEST(simplifying_keeps_signed_zero_and_nan) {
 }
 END_TEST
 
+START_TEST(interleaving_adds_each_tensor_to_the_others_fill) {
+    tn_device *device = test_device(test_backend(1));
+    tn_graph *graph = tn_graph_new();
+    const int64_t along[] = {0, 1};
+    const int64_t none[] = {0, 0};
+    tn_value a = test_value(graph, device, TN_F32, TN_SHAPE(2, 2), TEST_DATA(1, -0.0, 2, 4));
+    tn_value b = test_value(graph, device, TN_F32, TN_SHAPE(2, 2), TEST_DATA(3, 5, 7, 9));
+    tn_value even = tn_pad(a, tn_scalar(graph, TN_F32, 1), none, along, along, 2);
+    tn_value odd = tn_pad(b, tn_scalar(graph, TN_F32, 0), along, none, along, 2);
+    ck_value(device, tn_div(tn_scalar(graph, TN_F32, 240), tn_add(odd, even)), 0, 240, 60,
+             1.0 / 0.0, 40, 120, 30, 60, 24);
+    tn_graph_free(graph);
+    tn_device_release(device);
+}
+END_TEST
+
+START_TEST(a_long_chain_that_reads_one_scalar_often_is_one_kernel) {
+    tn_graph *graph = tn_graph_new();
+    tn_value key = tn_input(graph, "key", TN_F32, TN_SCALAR);
+    tn_value x = matrix(graph);
+    for (int i = 0; i < 150; i++) {
+        x = tn_add(tn_abs(x), key);
+    }
+    ck_assert_uint_eq(plan_on_meta(TN_VALUES(x)).kernels, 1);
+}
+END_TEST
+
+/* Variable i starts as i + 1, and is `i` shorter than the first. It becomes twice the start of
+ * itself or, in the second case, of the one before it. */
+START_TEST(batched_updates_read_old_values) {
+    enum { COUNT = 5, LENGTH = 20000 };
+    static double elements[LENGTH];
+    tn_device *device = open_fusing_reference(TN_OP_FUSION_BATCH);
+    tn_graph *graph = tn_graph_new();
+    tn_tensor *tensors[COUNT];
+    tn_value variables[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        elements[0] = i + 1;
+        tensors[i] = test_tensor(device, TN_F32, TN_SHAPE(LENGTH - i), elements);
+        variables[i] = tn_variable(graph, (const char[]){(char)('a' + i), 0}, tensors[i]);
+    }
+    for (int i = 0; i < COUNT; i++) {
+        tn_value read = variables[i > 0 ? i - _i : 0];
+        tn_assign(variables[i], tn_scale(tn_slice_axis(read, 0, 0, LENGTH - i), 2));
+    }
+    tn_program *program = NULL;
+    tn_report report = {.size = sizeof(report)};
+    ck_ok(tn_compile_graph(device, graph, NULL, 0, NULL, &program));
+    ck_ok(tn_program_report(program, &report));
+    ck_assert(_i || (report.kernels <= 2 && report.activation_bytes < LENGTH));
+    ck_ok(tn_run(program, NULL, NULL));
+    for (int i = 0; i < COUNT; i++) {
+        double *got = test_read(tensors[i]);
+        ck_assert_double_eq(got[0], 2 * (i > 0 ? i - _i + 1 : 1));
+        free(got);
+        tn_tensor_release(tensors[i]);
+    }
+    tn_program_free(program);
+    tn_graph_free(graph);
+    tn_device_release(device);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("fusion");
     TCase *tests = test_case(suite, "passes");
@@ -434,5 +507,8 @@ Suite *test_suite(void) {
     tcase_add_test(tests, equal_and_unused_ops_cost_nothing);
     tcase_add_test(tests, uses_of_one_op_that_differ_in_anything_stay_apart);
     tcase_add_test(tests, simplifying_keeps_signed_zero_and_nan);
+    tcase_add_test(tests, interleaving_adds_each_tensor_to_the_others_fill);
+    tcase_add_test(tests, a_long_chain_that_reads_one_scalar_often_is_one_kernel);
+    tcase_add_loop_test(tests, batched_updates_read_old_values, 0, 2);
     return suite;
 }
