@@ -316,7 +316,7 @@ static int run(const cli_arguments *arguments) {
 const cli_command cli_run = {
     .name = "run",
     .operands = "PROGRAM.mlir...",
-    .summary = "Run StableHLO text programs and their check ops.",
+    .summary = "Run StableHLO text or bytecode, and its check ops.",
     .details = "A safetensors input holds tensors named arg0, arg1 and so on. A .npy input is the\n"
                "next missing argument, unless it is named argN.npy or given as argN=FILE.npy.\n"
                "Outputs are named resultN and gradN; without --outputs they are printed.\n"

@@ -23,14 +23,20 @@ libcore_la_SOURCES += \
 	core/io/stablehlo/import/arithmetic.c \
 	core/io/stablehlo/import/attributes.c \
 	core/io/stablehlo/import/check.c core/io/stablehlo/import/check.h \
+	core/io/stablehlo/import/chlo.c \
 	core/io/stablehlo/import/custom_call.c \
 	core/io/stablehlo/import/derived.c \
+	core/io/stablehlo/import/dynamic.c \
 	core/io/stablehlo/import/extent.c \
 	core/io/stablehlo/import/ops.c \
 	core/io/stablehlo/import/precision.c \
 	core/io/stablehlo/import/placement.c \
+	core/io/stablehlo/import/ragged.c \
+	core/io/stablehlo/import/random.c \
 	core/io/stablehlo/import/record.c core/io/stablehlo/import/record.h \
 	core/io/stablehlo/import/scan.c \
+	core/io/stablehlo/import/selection.c \
+	core/io/stablehlo/import/shape_values.c \
 	core/io/stablehlo/import/wiring.c \
 	core/io/stablehlo/module.c \
 	core/io/stablehlo/text/dense.c \
@@ -38,6 +44,7 @@ libcore_la_SOURCES += \
 	core/io/stablehlo/text/module.c core/io/stablehlo/text/module.h \
 	core/io/stablehlo/text/parser.c core/io/stablehlo/text/parser.h \
 	core/io/stablehlo/text/pretty.c \
+	core/io/stablehlo/text/resource.c \
 	core/io/stablehlo/text/scanner.c core/io/stablehlo/text/scanner.h \
 	core/io/stablehlo/text/type.c \
 	core/io/stablehlo/tree/builder.c core/io/stablehlo/tree/builder.h \

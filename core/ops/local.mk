@@ -54,7 +54,7 @@ libcore_la_SOURCES += \
 	core/ops/nn/lm_loss.c \
 	core/ops/nn/loss.c core/ops/nn/loss.h \
 	core/ops/nn/norm.c \
-	core/ops/nn/random.c \
+	core/ops/nn/random.c core/ops/nn/random.h \
 	core/ops/nn/rotary.c \
 	core/ops/reduce/calls.c \
 	core/ops/reduce/extremes.c core/ops/reduce/extremes.h \

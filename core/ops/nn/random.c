@@ -1,4 +1,7 @@
 /* Random numbers from Threefry-2x32-20 (Salmon and others, 2011), in i32 arithmetic alone. */
+#include "core/ops/nn/random.h"
+
+#include "core/device/device.h"
 #include "core/ops/composite.h"
 #include "core/ops/table.h"
 
@@ -19,8 +22,7 @@ static tn_value rotate_left(tn_value x, int64_t count) {
     return tn_or(tn_shift_left(x, word(x, count)), tn_shift_right_logical(x, word(x, 32 - count)));
 }
 
-/* Encrypts the two words of `block` in place. */
-static void threefry(tn_value key, tn_value block[2]) {
+void tn_threefry(tn_value key, tn_value block[2]) {
     static const int rotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
     tn_value schedule[3];
     schedule[0] = tn_squeeze(tn_slice_axis(key, 0, 0, 1), 0);
@@ -60,7 +62,7 @@ static void decompose_bits(const tn_node *node, tn_value *out_results) {
         tn_value high = tn_shift_right_logical(counter, tn_scalar_int(graph, TN_I64, 32));
         block[0] = tn_convert(high, TN_I32);
     }
-    threefry(key, block);
+    tn_threefry(key, block);
     out_results[0] = tn_xor(block[0], block[1]);
 }
 
@@ -90,6 +92,30 @@ const tn_op_family tn_random_ops = {"Random numbers", defs, TN_COUNT_OF(defs)};
 
 /* ---- Public calls ---- */
 
+static bool infer_fresh_key(tn_node *node) {
+    return tn_rule_result(node, (tn_type){TN_I32, 1, (const int64_t[]){2}});
+}
+
+static tn_status make_fresh_key(tn_device *device, const tn_call *call, tn_object *unused) {
+    (void)unused;
+    static _Atomic uint64_t made;
+    uint64_t key = atomic_fetch_add(&made, 1);
+    const tn_view *result = call->results[0];
+    return tn_device_copy_in(device, result->buffer, result->offset, &key, sizeof key);
+}
+
+tn_value tn_fresh_key(tn_graph *graph) {
+    /* It is in no table, because only the reader of StableHLO records it. */
+    static const tn_op_def def = {
+        .number = TN_OP_LIMIT - 2,
+        .name = TN_FRESH_KEY,
+        .flags = TN_OP_EFFECT | TN_OP_DISTINCT,
+        .infer = infer_fresh_key,
+        .run_on_host = make_fresh_key,
+    };
+    return tn_result(graph, tn_emit_spec(graph, &(tn_node_spec){.def = &def}), 0);
+}
+
 tn_value tn_random_key(tn_graph *graph, uint64_t seed) {
     uint32_t words[2] = {(uint32_t)(seed >> 32), (uint32_t)seed};
     return tn_constant(graph, TN_I32, TN_SHAPE(2), words);
@@ -106,7 +132,7 @@ tn_value tn_random_fold(tn_value key, tn_value data) {
                                "it takes an i32 [2] key and an integer scalar");
     }
     tn_value block[2] = {word(key, 0), tn_convert(data, TN_I32)};
-    threefry(key, block);
+    tn_threefry(key, block);
     tn_value is_first = tn_compare_scalar(tn_iota(graph, TN_I32, TN_SHAPE(2), 0), TN_EQ, 0);
     return tn_where(is_first, block[0], block[1]);
 }

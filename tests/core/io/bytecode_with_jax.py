@@ -18,6 +18,7 @@ from jax.extend.mlir import deserialize_portable_artifact, ir, serialize_portabl
 from jax.interpreters.mlir import make_ir_context
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib.mlir.dialects import stablehlo
+from libtenon import Library
 
 MATRIX = np.ones((4, 6), np.float32)
 IMAGE = np.ones((2, 8, 8, 4), np.float32)
@@ -81,26 +82,6 @@ PROGRAMS: dict[str, tuple[Callable[..., Any], Any]] = {
 }
 
 
-def recorded(tenon: ctypes.CDLL, program: bytes) -> str:
-    """The graph that Tenon records, as text. An error is an exception."""
-    module, text = ctypes.c_void_p(), ctypes.c_char_p()
-    size = ctypes.c_size_t
-    status = tenon.tn_module_parse(b"program", program, size(len(program)), ctypes.byref(module))
-    if not status:
-        graph = ctypes.c_void_p(tenon.tn_graph_new())
-        count = tenon.tn_module_result_count(module)
-        results = (ctypes.c_void_p * count)()
-        tenon.tn_module_call(graph, module, None, size(0), results, size(count))
-        status = tenon.tn_stablehlo_write(graph, results, size(count), None, ctypes.byref(text))
-        tenon.tn_graph_free(graph)
-        tenon.tn_module_free(module)
-    if status:
-        raise ValueError(tenon.tn_status_message(ctypes.c_void_p(status)).decode())
-    written = ctypes.string_at(text).decode()
-    tenon.tn_stablehlo_free(text)
-    return written
-
-
 def artifacts(text: str, newest: int) -> Iterator[tuple[str, bytes]]:
     """The program in each version that can hold it."""
     for version in ["0.15.0", "0.20.0", *(f"1.{minor}.0" for minor in range(newest + 1))]:
@@ -113,10 +94,7 @@ def artifacts(text: str, newest: int) -> Iterator[tuple[str, bytes]]:
 
 
 def main() -> int:
-    tenon = ctypes.CDLL(sys.argv[1])
-    for name in ("tn_module_parse", "tn_graph_new", "tn_stablehlo_write"):
-        getattr(tenon, name).restype = ctypes.c_void_p
-    tenon.tn_status_message.restype = ctypes.c_char_p
+    tenon = Library(sys.argv[1])
     readable = (ctypes.c_int64 * 3)()
     tenon.tn_stablehlo_version(readable)
     current = stablehlo.get_current_version()
@@ -133,9 +111,7 @@ def main() -> int:
             with make_ir_context() as context:
                 printed = str(stablehlo.deserialize_portable_artifact(context, artifact))
             try:
-                graphs = [
-                    recorded(tenon, each).split("\n") for each in (artifact, printed.encode())
-                ]
+                graphs = [tenon.recorded(each).split("\n") for each in (artifact, printed.encode())]
                 if graphs[0] != graphs[1]:
                     raise ValueError("\n".join(difflib.unified_diff(graphs[0], graphs[1], n=0)))
                 passed += 1

@@ -1,11 +1,10 @@
 /* The StableHLO reader through the C API: what it takes, what it refuses, and where it says so. */
 #include "core/base/memory.h"
 #include "core/graph/graph.h"
-#include "core/io/file.h"
 
-#include "tests/support/support.h"
+#include "tests/core/io/programs.h"
 
-#include <stdlib.h>
+#include <math.h>
 
 #define T "tensor<2xf32>"
 #define S "tensor<f32>"
@@ -32,18 +31,9 @@ static tn_status try_text(const char *text, size_t length, tn_device *device) {
     return status;
 }
 
-static tn_text read_program(const char *name) {
-    tn_text path = {0};
-    tn_text text = {0};
-    tn_text_format(&path, "%s/tests/core/io/programs/%s.mlir", getenv("TENON_SOURCE_DIR"), name);
-    ck_ok(tn_file_read(tn_text_string(&path), UINT32_MAX, &text));
-    tn_text_free(&path);
-    return text;
-}
-
 START_TEST(checks_become_assertions) {
     tn_device *device = test_device(test_backend(_i));
-    tn_text text = read_program("forms");
+    tn_text text = read_program("forms.mlir");
     ck_ok(try_text(text.data, text.length, device));
     strstr(text.data, "0.00669")[4] = '7';
     ck_fails(try_text(text.data, text.length, device), TN_DATA_ERROR,
@@ -53,11 +43,16 @@ START_TEST(checks_become_assertions) {
 }
 END_TEST
 
+static const char *const program_names[] = {"forms.mlir", "exports.mlir", "one_device.mlir",
+                                            "zeta.mlir"};
+
 START_TEST(what_exporters_print_gives_the_right_values) {
     tn_device *device = test_device(test_backend(_i));
-    tn_text text = read_program("exports");
-    ck_ok(try_text(text.data, text.length, device));
-    tn_text_free(&text);
+    for (size_t i = 1; i < TN_COUNT_OF(program_names); i++) {
+        tn_text text = read_program(program_names[i]);
+        ck_ok(try_text(text.data, text.length, device));
+        tn_text_free(&text);
+    }
     tn_device_release(device);
 }
 END_TEST
@@ -167,6 +162,47 @@ START_TEST(a_loaded_program_is_differentiated_on_any_size) {
 }
 END_TEST
 
+/* Draws from [1, 3) have a mean of 2, within six deviations, and differ from the run before. */
+START_TEST(rng_draws_anew_in_each_run) {
+    static const char text[] =
+        "func.func @main() -> tensor<4096xf32> {\n"
+        "%low = stablehlo.constant dense<1.0> : " S "\n"
+        "%high = stablehlo.constant dense<3.0> : " S "\n"
+        "%shape = stablehlo.constant dense<4096> : tensor<1xi64>\n"
+        "%y = stablehlo.rng %low, %high, %shape, distribution = UNIFORM : (" S ", " S
+        ", tensor<1xi64>) -> tensor<4096xf32>\n return %y : tensor<4096xf32> }";
+    enum { COUNT = 4096, RUNS = 4 };
+    tn_module *module;
+    ck_ok(tn_module_parse("p", text, strlen(text), &module));
+    tn_device *device = test_device(test_backend(_i));
+    tn_graph *graph = tn_graph_new();
+    tn_value drawn;
+    tn_module_call(graph, module, NULL, 0, &drawn, 1);
+    tn_program *program;
+    ck_ok(tn_compile(device, &drawn, 1, &program));
+    tn_tensor *output = NULL;
+    static float draws[RUNS][COUNT];
+    for (size_t run = 0; run < RUNS; run++) {
+        ck_ok(tn_run(program, NULL, &output));
+        ck_ok(tn_tensor_read(output, draws[run], sizeof draws[run]));
+        double sum = 0;
+        size_t repeats = 0;
+        for (size_t i = 0; i < COUNT; i++) {
+            ck_assert(draws[run][i] >= 1 && draws[run][i] < 3);
+            sum += draws[run][i];
+            repeats += run > 0 && draws[run][i] == draws[run - 1][i];
+        }
+        ck_assert_double_eq_tol(sum / COUNT, 2, 6 / sqrt(3.0 * COUNT));
+        ck_assert_uint_le(repeats, 1);
+    }
+    tn_tensor_release(output);
+    tn_program_free(program);
+    tn_graph_free(graph);
+    tn_module_free(module);
+    tn_device_release(device);
+}
+END_TEST
+
 static const struct {
     const char *text;
     const char *message;
@@ -205,6 +241,23 @@ static const struct {
     {MAIN("%y = chlo.scan(%x) inits () dimension=0 { ^bb0(%a: " S "): stablehlo.return } : (" T
           ") -> " T),
      "chlo.scan: its body returns 0 values, not 1"},
+    {"module attributes {mhlo.num_replicas = 2 : i32} {\n" MAIN(
+         "%y = stablehlo.replica_id : tensor<ui32>") "}",
+     "p:3:6: the program is sharded over several devices"},
+    {MAIN("%y = \"stablehlo.collective_broadcast\"(%x) {replica_groups = dense<[[0, 1]]> : "
+          "tensor<1x2xi64>} : (" T ") -> " T),
+     "the program is sharded over several devices"},
+    {MAIN("%t = stablehlo.tuple %x : tuple<" T
+          ">\n%y = stablehlo.get_tuple_element %t[1] : (tuple<" T ">) -> " T),
+     "p:3:6: stablehlo.get_tuple_element needs a tuple and an index within it"},
+    {MAIN("%n = stablehlo.convert %x : (" T ") -> tensor<2xi32>\n%y = stablehlo.dynamic_iota %n, "
+          "dim = 0 : (tensor<2xi32>) -> tensor<?x?xf32>"),
+     "operand 0 must follow from shapes and constants, not from data"},
+    {CONSTANT("dense_resource<__elided__> : " T), "the text lacks the resource __elided__"},
+    {CONSTANT(
+         "dense_resource<w> : " T) "\n{-# dialect_resources: {builtin: {w: \"0x0400000000\"}} #-}",
+     "p:5:38: the elements take 1 bytes"},
+    {CONSTANT("dense<0> : tuple<>"), "a constant needs a static shape"},
     {CONSTANT("dense<0> : tensor<complex<f32>>"), "p:2:43: the element type complex is not"},
     {CONSTANT("dense<0> : tensor<f8E4M3FN>"), "f8E4M3FN is not supported"},
     {CONSTANT("dense<0> : tensor<!quant.uniform<i8:f32, 1.0>>"), "quantized types are not"},
@@ -263,7 +316,7 @@ START_TEST(limits_stop_deep_and_exponential_programs) {
 END_TEST
 
 START_TEST(a_text_cut_anywhere_is_refused) {
-    tn_text text = read_program("forms");
+    tn_text text = read_program("forms.mlir");
     size_t end = (size_t)(strstr(text.data, "} loc(#last)") - text.data);
     for (size_t length = 0; length <= end; length++) {
         ck_fails(try_text(text.data, length, NULL), TN_INVALID, "p:");
@@ -288,7 +341,7 @@ static tn_status read_and_write(const tn_text *text) {
 }
 
 START_TEST(each_failed_allocation_gives_a_status) {
-    tn_text text = read_program(_i ? "exports" : "forms");
+    tn_text text = read_program(program_names[_i]);
     bool has_failed = true;
     for (int64_t allowed = 0; has_failed; allowed++) {
         tn_fail_allocation_after(allowed);
@@ -312,10 +365,11 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_scan_is_differentiated_in_both_its_forms, 0, 2);
     tcase_add_loop_test(tests, tf32_needs_the_users_leave_and_the_programs, 0,
                         TN_COUNT_OF(precisions));
+    tcase_add_loop_test(tests, rng_draws_anew_in_each_run, 0, test_backend_count());
     tcase_add_test(tests, a_loaded_program_is_differentiated_on_any_size);
     tcase_add_loop_test(tests, a_wrong_program_is_refused_with_its_place, 0, TN_COUNT_OF(refusals));
     tcase_add_test(tests, limits_stop_deep_and_exponential_programs);
     tcase_add_test(tests, a_text_cut_anywhere_is_refused);
-    tcase_add_loop_test(tests, each_failed_allocation_gives_a_status, 0, 2);
+    tcase_add_loop_test(tests, each_failed_allocation_gives_a_status, 0, 3);
     return suite;
 }

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-static bool takes_alike(const hlo_step *step, size_t count, uint64_t dtypes) {
+bool tn_hlo_takes_alike(const hlo_step *step, size_t count, uint64_t dtypes) {
     if (!tn_hlo_arity(step, count, 1, 0)) {
         return false;
     }
@@ -20,14 +20,14 @@ static bool takes_alike(const hlo_step *step, size_t count, uint64_t dtypes) {
 }
 
 static void record_exp2(hlo_step *step) {
-    if (takes_alike(step, 1, TN_FLOATS)) {
+    if (tn_hlo_takes_alike(step, 1, TN_FLOATS)) {
         step->results[0] = tn_pow(tn_full_like(step->operands[0], 2), step->operands[0]);
     }
 }
 
 /* The nearest power of two is taken out first, so that such powers give whole numbers. */
 static void record_log2(hlo_step *step) {
-    if (!takes_alike(step, 1, TN_FLOATS)) {
+    if (!tn_hlo_takes_alike(step, 1, TN_FLOATS)) {
         return;
     }
     tn_value x = tn_widen(step->operands[0]);
@@ -81,7 +81,7 @@ static tn_value multiply_add_f64(tn_value a, tn_value b, tn_value c) {
 }
 
 static void record_fma(hlo_step *step) {
-    if (!takes_alike(step, 3, TN_FLOATS)) {
+    if (!tn_hlo_takes_alike(step, 3, TN_FLOATS)) {
         return;
     }
     tn_value *operands = step->operands;
@@ -106,7 +106,7 @@ static two_terms halves(tn_value x) {
 
 /* Long multiplication of the bits as unsigned, less what a negative operand adds to that. */
 static void record_mulhi(hlo_step *step) {
-    if (!takes_alike(step, 2, TN_INTEGERS)) {
+    if (!tn_hlo_takes_alike(step, 2, TN_INTEGERS)) {
         return;
     }
     two_terms a = halves(step->operands[0]);

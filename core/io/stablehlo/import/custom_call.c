@@ -2,7 +2,6 @@
 #include "core/io/stablehlo/import/record.h"
 #include "core/ops/control/host_call.h"
 
-#include <tenon/indexing.h>
 #include <tenon/ops.h>
 
 /* Its contents are unspecified. */
@@ -12,25 +11,26 @@ static void record_allocation(hlo_step *step) {
     }
 }
 
-static void record_digamma(hlo_step *step) {
+static void record_function(hlo_step *step, tn_value (*function)(tn_value x)) {
     if (tn_hlo_arity(step, 1, 1, 0)) {
-        step->results[0] = tn_digamma(step->operands[0]);
+        step->results[0] = function(step->operands[0]);
     }
+}
+
+static void record_digamma(hlo_step *step) {
+    record_function(step, tn_digamma);
 }
 
 static void record_lgamma(hlo_step *step) {
-    if (tn_hlo_arity(step, 1, 1, 0)) {
-        step->results[0] = tn_lgamma(step->operands[0]);
-    }
+    record_function(step, tn_lgamma);
 }
 
-/* The results' shape says what k is, so an operand or an attribute that repeats it is not read. */
-static void record_top_k(hlo_step *step) {
-    if (tn_hlo_arity(step, step->operand_count == 2 ? 2 : 1, 2, 0)) {
-        const tn_type *values = step->op->results.items[0];
-        int64_t k = values->rank > 0 ? values->shape[values->rank - 1] : 0;
-        step->results[0] = tn_top_k(step->operands[0], k, &step->results[1]);
-    }
+static void record_erf(hlo_step *step) {
+    record_function(step, tn_erf);
+}
+
+static void record_tan(hlo_step *step) {
+    record_function(step, tn_tan);
 }
 
 static void record_host_call(hlo_step *step, const char *target) {
@@ -43,14 +43,26 @@ static void record_host_call(hlo_step *step, const char *target) {
 
 static const hlo_recording targets[] = {
     {"AllocateBuffer", record_allocation},
+    {"ApproxTopK", tn_hlo_approximate_top_k},
     {"LayoutConstraint", tn_hlo_pass_through},
+    {"SPMDFullToShardShape", tn_hlo_pass_through},
+    {"SPMDShardToFullShape", tn_hlo_pass_through},
     {"Sharding", tn_hlo_pass_through},
-    {"TopK", record_top_k},
+    {"TopK", tn_hlo_top_k},
     {"annotate_device_placement", tn_hlo_pass_through},
     {"cpu_digamma_ffi", record_digamma},
     {"cpu_lgamma_ffi", record_lgamma},
-    {"mhlo.topk", record_top_k},
-    {"stablehlo.dynamic_top_k", record_top_k},
+    {"mhlo.erf", record_erf},
+    {"mhlo.tan", record_tan},
+    {"mhlo.topk", tn_hlo_top_k},
+    {"shape_assertion", tn_hlo_shape_assertion},
+    {"stablehlo.dynamic_approx_top_k", tn_hlo_approximate_top_k},
+    {"stablehlo.dynamic_reduce_window", tn_hlo_dynamic_reduce_window},
+    {"stablehlo.dynamic_rng_bit_generator", tn_hlo_random_bits},
+    {"stablehlo.dynamic_top_k", tn_hlo_top_k},
+    {"xla.sdy.FuncResultSharding", tn_hlo_pass_through},
+    {"xla.sdy.GlobalToLocalShape", tn_hlo_pass_through},
+    {"xla.sdy.LocalToGlobalShape", tn_hlo_pass_through},
     {0},
 };
 

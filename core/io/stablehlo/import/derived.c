@@ -43,8 +43,7 @@ static void record_dot(hlo_step *step) {
         const int64_t axes[] = {step->operands[0]->type.rank - 1, 0};
         tn_hlo_set(step, TN_INTS("lhs_contracting_dimensions", &axes[0], 1));
         tn_hlo_set(step, TN_INTS("rhs_contracting_dimensions", &axes[1], 1));
-        tn_hlo_set_precision(step);
-        tn_hlo_emit(step, tn_op_find(TN_OP_DOT_GENERAL));
+        tn_hlo_emit_product(step, tn_op_find(TN_OP_DOT_GENERAL));
     }
 }
 
@@ -55,26 +54,6 @@ static void record_leading_broadcast(hlo_step *step) {
         tn_dims_extend(&shape, tn_value_dims(step->operands[0]));
         step->results[0] = tn_broadcast_to(step->operands[0], TN_DIMS(shape));
     }
-}
-
-/* The last operand is the result's shape, which adds nothing where the result's type is static. */
-static void record_with_static_shape(hlo_step *step, tn_op op, size_t operand_count) {
-    if (tn_hlo_arity(step, operand_count, 1, 0)) {
-        step->operand_count--;
-        tn_hlo_emit(step, tn_op_find(op));
-    }
-}
-
-static void record_dynamic_broadcast(hlo_step *step) {
-    record_with_static_shape(step, TN_OP_BROADCAST, 2);
-}
-
-static void record_dynamic_iota(hlo_step *step) {
-    record_with_static_shape(step, TN_OP_IOTA, 1);
-}
-
-static void record_dynamic_reshape(hlo_step *step) {
-    record_with_static_shape(step, TN_OP_RESHAPE, 2);
 }
 
 /* The bits lie along the last axis, lowest first. */
@@ -205,9 +184,6 @@ const hlo_recording tn_hlo_derived_ops[] = {
     {"stablehlo.batch_norm_training", record_batch_norm_training},
     {"stablehlo.broadcast", record_leading_broadcast},
     {"stablehlo.dot", record_dot},
-    {"stablehlo.dynamic_broadcast_in_dim", record_dynamic_broadcast},
-    {"stablehlo.dynamic_iota", record_dynamic_iota},
-    {"stablehlo.dynamic_reshape", record_dynamic_reshape},
     {"stablehlo.get_dimension_size", record_dimension_size},
     {"stablehlo.imag", record_imag},
     {"stablehlo.real", record_real},

@@ -120,12 +120,7 @@ static void record_reshape(hlo_step *step) {
     record_plain(step);
 }
 
-/* `padding` holds a low and a high amount per axis. */
-static void set_padding(hlo_step *step) {
-    tn_attr pairs;
-    if (!tn_hlo_read_ints(step, "padding", &pairs) || !pairs.ints) {
-        return;
-    }
+void tn_hlo_set_padding(hlo_step *step, tn_attr pairs) {
     if (pairs.count % 2 != 0) {
         tn_hlo_refuse(step, "the padding needs two amounts for each axis");
     }
@@ -140,20 +135,33 @@ static void set_padding(hlo_step *step) {
     }
 }
 
-/* StableHLO lets the operands of a product differ in type when the result's holds both. */
-static void record_product(hlo_step *step) {
-    if (!tn_hlo_arity(step, 2, 1, 0)) {
-        return;
+static void set_padding(hlo_step *step) {
+    tn_attr pairs;
+    if (tn_hlo_read_ints(step, "padding", &pairs) && pairs.ints) {
+        tn_hlo_set_padding(step, pairs);
     }
+}
+
+/* StableHLO lets the operands of a product differ in type when the result's holds both. */
+void tn_hlo_emit_product(hlo_step *step, const tn_op_def *def) {
     if (step->operands[0]->type.dtype != step->operands[1]->type.dtype) {
         step->operands[0] = tn_convert(step->operands[0], step->op->results.items[0]->dtype);
         step->operands[1] = tn_convert(step->operands[1], step->op->results.items[0]->dtype);
     }
+    if (tn_hlo_allows_tf32(step)) {
+        tn_hlo_set(step, TN_INT("tf32", 1));
+    }
+    tn_hlo_emit(step, def);
+}
+
+static void record_product(hlo_step *step) {
+    if (!tn_hlo_arity(step, 2, 1, 0)) {
+        return;
+    }
     if (step->op->opcode->def->number == TN_OP_CONVOLUTION) {
         set_padding(step);
     }
-    tn_hlo_set_precision(step);
-    record_plain(step);
+    tn_hlo_emit_product(step, step->op->opcode->def);
 }
 
 /* A body may work in a wider type than its operands have; they are then converted first. */
@@ -169,10 +177,8 @@ static void promote(hlo_step *step, size_t first, size_t count, size_t region) {
     }
 }
 
-/* Sets `combiner` if the body is a named one for these elements, else `body`. Returns the former.
- */
-static tn_combiner set_reducer(hlo_step *step, size_t region, tn_value elements, bool may_replace) {
-    const tn_block *body = tn_hlo_body(step, region, NULL);
+tn_combiner tn_hlo_set_reducer(hlo_step *step, const tn_block *body, tn_value elements,
+                               bool may_replace) {
     bool fits = body && step->op->results.count == 1 && body->parameters.count == 2 &&
                 body->results.count == 1;
     for (size_t i = 0; fits && i < 2; i++) {
@@ -198,7 +204,8 @@ static void record_reduction(hlo_step *step) {
     }
     promote(step, 0, count, 0);
     promote(step, count, count, 0);
-    tn_combiner combiner = set_reducer(step, 0, step->operands[0], false);
+    tn_combiner combiner =
+        tn_hlo_set_reducer(step, tn_hlo_body(step, 0, NULL), step->operands[0], false);
     const tn_op_def *def = step->op->opcode->def;
     tn_type initial = step->operands[1]->type;
     if (def->number == TN_OP_REDUCE_WINDOW) {
@@ -215,7 +222,7 @@ static void record_scatter(hlo_step *step) {
     if (tn_hlo_arity(step, 2 * count + 1, count, 1)) {
         promote(step, 0, count, 0);
         promote(step, count + 1, count, 0);
-        set_reducer(step, 0, step->operands[0], true);
+        tn_hlo_set_reducer(step, tn_hlo_body(step, 0, NULL), step->operands[0], true);
         tn_hlo_emit(step, step->op->opcode->def);
     }
 }
@@ -224,7 +231,7 @@ static void record_select_and_scatter(hlo_step *step) {
     if (tn_hlo_arity(step, 3, 1, 2)) {
         set_padding(step);
         tn_hlo_set(step, TN_BLOCK("select", tn_hlo_body(step, 0, NULL)));
-        set_reducer(step, 1, step->operands[1], false);
+        tn_hlo_set_reducer(step, tn_hlo_body(step, 1, NULL), step->operands[1], false);
         tn_hlo_emit(step, step->op->opcode->def);
     }
 }
@@ -293,22 +300,20 @@ static bool is_in_dialect(const char *name, const char *prefix) {
     return name && strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
-/* A composite that is named after one of Tenon's or CHLO's ops is that op. */
+/* A composite that is named after one of Tenon's or CHLO's ops is that op, unless it would
+ * need attributes that a composite does not keep as they are. */
 static void record_composite(hlo_step *step) {
     hlo_opcode opcode = {.name = tn_hlo_find_text(&step->op->attributes, "name")};
     if (!(is_in_dialect(opcode.name, "tenon.") || is_in_dialect(opcode.name, "chlo.")) ||
-        tn_hlo_choose_recorder(&opcode)) {
+        tn_hlo_choose_recorder(&opcode) || opcode.record == tn_hlo_ragged_dot ||
+        opcode.record == tn_hlo_scan) {
         tn_hlo_call(step);
         return;
     }
     const hlo_literal *attributes = tn_hlo_find(&step->op->attributes, "composite_attributes");
-    hlo_op op = *step->op;
-    op.opcode = &opcode;
-    op.attributes =
-        attributes && attributes->kind == HLO_DICTIONARY ? attributes->items : (hlo_literals){0};
-    hlo_step known = *step;
-    known.op = &op;
-    opcode.record(&known);
+    tn_hlo_record_as(step, &opcode,
+                     attributes && attributes->kind == HLO_DICTIONARY ? attributes->items
+                                                                      : (hlo_literals){0});
 }
 
 /* ---- Tenon's ops that do more when they are recorded than add a node ---- */
@@ -371,6 +376,7 @@ static void record_loss(hlo_step *step) {
 }
 
 static const hlo_recording recordings[] = {
+    {"arith.constant", record_constant},
     {"call", tn_hlo_call},
     {"func.call", tn_hlo_call},
     {"func.return", NULL},
@@ -457,8 +463,8 @@ const char *tn_hlo_choose_recorder(hlo_opcode *opcode) {
     opcode->def =
         tn_op_find_name(strcmp(opcode->name, "chlo.tan") == 0 ? "stablehlo.tan" : opcode->name);
     static const hlo_recording *const tables[] = {
-        recordings,           tn_hlo_derived_ops, tn_hlo_arithmetic_ops,
-        tn_hlo_placement_ops, tn_hlo_wiring_ops,
+        recordings,        tn_hlo_derived_ops, tn_hlo_arithmetic_ops, tn_hlo_placement_ops,
+        tn_hlo_wiring_ops, tn_hlo_chlo_ops,    tn_hlo_dynamic_ops,    tn_hlo_random_ops,
     };
     const hlo_recording *recording = NULL;
     for (size_t i = 0; !recording && i < TN_COUNT_OF(tables); i++) {
@@ -469,9 +475,13 @@ const char *tn_hlo_choose_recorder(hlo_opcode *opcode) {
                                                                     : why_missing(opcode->name);
 }
 
-const char *tn_hlo_callee_attribute(const hlo_opcode *opcode) {
-    if (opcode->record == record_composite) {
+const char *tn_hlo_callee_attribute(const hlo_op *op) {
+    if (op->opcode->record == tn_hlo_custom_call) {
+        const hlo_literal *called = tn_hlo_find(&op->attributes, HLO_CALLED);
+        return called && called->kind == HLO_LIST && called->items.count > 0 ? HLO_CALLED : NULL;
+    }
+    if (op->opcode->record == record_composite) {
         return "decomposition";
     }
-    return opcode->record == tn_hlo_call ? "callee" : NULL;
+    return op->opcode->record == tn_hlo_call ? "callee" : NULL;
 }

@@ -21,14 +21,12 @@ static bool asks_for_more(const hlo_op *op) {
     return false;
 }
 
-void tn_hlo_set_precision(hlo_step *step) {
+bool tn_hlo_allows_tf32(const hlo_step *step) {
     bool is_allowed = false;
     tn_status status = tn_environment_switch(TN_ENV_TF32, TN_DEFAULT, false, &is_allowed);
     if (status) {
         tn_graph_fail_with(step->graph, status);
     }
-    if (is_allowed && step->operands[0]->type.dtype == TN_F32 &&
-        step->op->results.items[0]->dtype == TN_F32 && !asks_for_more(step->op)) {
-        tn_hlo_set(step, TN_INT("tf32", 1));
-    }
+    return is_allowed && step->operands[0]->type.dtype == TN_F32 &&
+           step->op->results.items[0]->dtype == TN_F32 && !asks_for_more(step->op);
 }

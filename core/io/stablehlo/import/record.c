@@ -132,6 +132,13 @@ static bool is_static(const tn_type *type) {
     return true;
 }
 
+static tn_value static_parameter(const hlo_step *step, const tn_type *type) {
+    if (!is_static(type)) {
+        tn_hlo_refuse(step, "its region's parameters need static shapes");
+    }
+    return tn_block_parameter(step->graph, *type);
+}
+
 const tn_block *tn_hlo_body(const hlo_step *step, size_t index, const tn_value *like) {
     tn_graph *graph = step->graph;
     const hlo_region *region = &step->op->regions.items[index];
@@ -141,11 +148,9 @@ const tn_block *tn_hlo_body(const hlo_step *step, size_t index, const tn_value *
     }
     tn_block *block = tn_block_begin(graph);
     for (size_t i = 0; i < region->parameters.count; i++) {
-        if (!like && !is_static(region->parameters.items[i])) {
-            tn_hlo_refuse(step, "its region's parameters need static shapes");
-        }
         step->slots[region->first_parameter + i] =
-            tn_block_parameter(graph, like ? like[i]->type : *region->parameters.items[i]);
+            like ? tn_block_parameter(graph, like[i]->type)
+                 : static_parameter(step, region->parameters.items[i]);
     }
     size_t count;
     const tn_value *results = record_region(step->recorder, region, step->slots, &count);
@@ -196,6 +201,36 @@ static void record_function(hlo_recorder *recorder, const hlo_function *function
 void tn_hlo_call(hlo_step *step) {
     record_function(step->recorder, step->op->callee, step->operands, step->operand_count,
                     step->results);
+}
+
+const tn_block *tn_hlo_called_body(const hlo_step *step) {
+    tn_graph *graph = step->graph;
+    const hlo_function *callee = step->op->callee;
+    if (!callee) {
+        tn_hlo_refuse(step, "needs a function in " HLO_CALLED);
+        return NULL;
+    }
+    size_t count = callee->body.parameters.count;
+    tn_value *values = TN_GRAPH_NEW(graph, tn_value, count + callee->results.count);
+    tn_block *block = tn_block_begin(graph);
+    for (size_t i = 0; values && i < count; i++) {
+        values[i] = static_parameter(step, callee->body.parameters.items[i]);
+    }
+    if (!tn_graph_failed(graph)) {
+        record_function(step->recorder, callee, values, count, values + count);
+    }
+    return values ? tn_block_end(graph, block, values + count, callee->results.count) : NULL;
+}
+
+void tn_hlo_record_as(const hlo_step *step, const hlo_opcode *opcode, hlo_literals attributes) {
+    hlo_op op = *step->op;
+    op.opcode = opcode;
+    op.attributes = attributes;
+    hlo_step other = *step;
+    other.op = &op;
+    if (!tn_graph_failed(step->graph)) {
+        opcode->record(&other);
+    }
 }
 
 static const tn_value *make_inputs(tn_graph *graph, const hlo_types *types) {

@@ -62,7 +62,8 @@ static bool parse_list(hlo_scanner *scanner, const tn_type *type, int32_t axis, 
     return !scanner->tree->error;
 }
 
-static uint8_t *decode_hex(hlo_scanner *scanner, hlo_place place, size_t *out_length) {
+uint8_t *tn_hlo_hex_string(hlo_scanner *scanner, size_t *out_length) {
+    hlo_place place = tn_hlo_place(scanner);
     hlo_word text;
     if (!tn_hlo_quoted(scanner, &text)) {
         return NULL;
@@ -90,7 +91,7 @@ static uint8_t *decode_hex(hlo_scanner *scanner, hlo_place place, size_t *out_le
 static bool parse_hex(hlo_scanner *scanner, hlo_dense *dense) {
     hlo_place place = tn_hlo_place(scanner);
     size_t length;
-    uint8_t *bytes = decode_hex(scanner, place, &length);
+    uint8_t *bytes = tn_hlo_hex_string(scanner, &length);
     if (!bytes) {
         return false;
     }

@@ -174,7 +174,7 @@ static bool parse_dialect_literal(hlo_scanner *scanner, hlo_literal *literal) {
         *literal = alias ? *alias : *literal;
         return true;
     }
-    if (hlo_word_is(name, "stablehlo")) {
+    if (hlo_word_is(name, "stablehlo") || hlo_word_is(name, "chlo")) {
         scanner->at.next++;
         tn_hlo_accept_word(scanner); /* the enumeration's name */
         literal->kind = HLO_TEXT;
@@ -183,7 +183,8 @@ static bool parse_dialect_literal(hlo_scanner *scanner, hlo_literal *literal) {
     }
     bool is_convolution = hlo_word_is(name, "stablehlo.conv");
     if (!is_convolution && !hlo_word_is(name, "stablehlo.gather") &&
-        !hlo_word_is(name, "stablehlo.scatter") && !hlo_word_is(name, "stablehlo.dot")) {
+        !hlo_word_is(name, "stablehlo.scatter") && !hlo_word_is(name, "stablehlo.dot") &&
+        !hlo_word_is(name, "chlo.ragged_dot")) {
         return tn_hlo_skip_brackets(scanner);
     }
     scanner->at.next++;
@@ -250,10 +251,13 @@ static bool parse_keyword_literal(hlo_scanner *scanner, hlo_literal *literal) {
     if (hlo_word_is(word, "array")) {
         return parse_array(scanner, literal);
     }
-    if (hlo_word_is(word, "dense_resource") || hlo_word_is(word, "sparse")) {
+    if (hlo_word_is(word, "dense_resource")) {
+        literal->kind = HLO_DENSE;
+        return tn_hlo_dense_resource(scanner, &literal->dense);
+    }
+    if (hlo_word_is(word, "sparse")) {
         return tn_hlo_fail(scanner->tree, place,
-                           "%.*s is not supported; write the elements with dense<>",
-                           HLO_SHOW(word));
+                           "sparse is not supported; write the elements with dense<>");
     }
     if (hlo_word_is(word, "true") || hlo_word_is(word, "false")) {
         literal->kind = HLO_INTEGER;

@@ -111,6 +111,9 @@ static bool parse_item(hlo_parser *parser, bool in_module) {
     if (tn_hlo_peek(scanner) == '#') {
         return tn_hlo_alias(scanner);
     }
+    if (!in_module && tn_hlo_peek(scanner) == '{') {
+        return tn_hlo_resources(scanner);
+    }
     if (tn_hlo_accept(scanner, "func.func")) {
         return parse_function(parser, place, false);
     }
@@ -144,6 +147,11 @@ static bool parse_top_level(hlo_parser *parser, bool in_module) {
 static bool check_format(hlo_scanner *scanner) {
     size_t length = (size_t)(scanner->end - scanner->at.next);
     const char *other = tn_name_format(scanner->at.next, length);
+    if (!other &&
+        memchr(scanner->at.next, '\0', length < TN_FORMAT_BYTES ? length : TN_FORMAT_BYTES) &&
+        memmem(scanner->at.next, length, TN_BYTECODE_MAGIC, strlen(TN_BYTECODE_MAGIC))) {
+        other = "bytecode inside another format; of JAX's Exported, save mlir_module_serialized";
+    }
     if (other) {
         return tn_hlo_fail(scanner->tree, tn_hlo_place(scanner), HLO_NOT_A_PROGRAM "%s", other);
     }

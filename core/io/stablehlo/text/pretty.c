@@ -23,6 +23,8 @@ static const struct {
     {NULL, "batching_dims", "lhs_batching_dimensions", "rhs_batching_dimensions"},
     {NULL, "contracting_dims", "lhs_contracting_dimensions", "rhs_contracting_dimensions"},
     {NULL, "precision", "precision_config", NULL},
+    {"stablehlo.rng_bit_generator", "algorithm", "rng_algorithm", NULL},
+    {NULL, "distribution", "rng_distribution", NULL},
     {NULL, "algorithm", "algorithm", NULL},
     {NULL, "stride", "window_strides", NULL},
     {NULL, "pad", "padding", NULL},
@@ -446,6 +448,7 @@ void tn_hlo_choose_parser(hlo_opcode *opcode) {
         const char *name;
         bool (*parse)(hlo_parser *parser, hlo_op *op);
     } forms[] = {
+        {"arith.constant", parse_constant},
         {"call", parse_call},
         {"func.call", parse_call},
         {"check.expect_almost_eq", parse_check},

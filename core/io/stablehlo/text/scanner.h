@@ -21,6 +21,8 @@ typedef struct hlo_scanner {
     const char *end;
     locale_t c_locale;
     tn_index aliases; /* of named literals */
+    tn_index resources;
+    bool has_found_resources;
     uint32_t literal_depth;
 } hlo_scanner;
 
@@ -98,5 +100,14 @@ bool tn_hlo_convolution_layout(hlo_scanner *scanner, hlo_literals *dictionary);
 bool tn_hlo_alias(hlo_scanner *scanner);
 /* What follows the keyword `dense`: <elements> : type */
 bool tn_hlo_dense(hlo_scanner *scanner, hlo_dense *out_dense);
+/* The bytes of a string "0x...", in the module's arena. */
+uint8_t *tn_hlo_hex_string(hlo_scanner *scanner, size_t *out_length);
+
+/* ---- resource.c ---- */
+
+/* What follows the keyword `dense_resource`: <name> : type */
+bool tn_hlo_dense_resource(hlo_scanner *scanner, hlo_dense *out_dense);
+/* Passes {-# ... #-}. */
+bool tn_hlo_resources(hlo_scanner *scanner);
 
 #endif

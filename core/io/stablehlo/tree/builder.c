@@ -169,7 +169,7 @@ bool tn_hlo_count_op(hlo_builder *tree, hlo_op *op) {
     if (function->size > HLO_MAX_OPS) {
         return tn_hlo_fail(tree, op->place, "the program passes the limit of %d ops", HLO_MAX_OPS);
     }
-    return !tn_hlo_callee_attribute(op->opcode) || HLO_PUSH(tree, &function->calls, op);
+    return !tn_hlo_callee_attribute(op) || HLO_PUSH(tree, &function->calls, op);
 }
 
 bool tn_hlo_enter_region(hlo_builder *tree, hlo_place place) {

@@ -123,8 +123,11 @@ bool tn_hlo_end_function(hlo_builder *tree) {
 /* ---- Linking ---- */
 
 static bool resolve_call(hlo_builder *tree, hlo_op *call) {
-    const char *attribute = tn_hlo_callee_attribute(call->opcode);
-    const char *name = tn_hlo_find_text(&call->attributes, attribute);
+    const char *attribute = tn_hlo_callee_attribute(call);
+    const hlo_literal *symbol = tn_hlo_find(&call->attributes, attribute);
+    bool is_body = strcmp(attribute, HLO_CALLED) == 0;
+    symbol = is_body ? symbol->items.items : symbol;
+    const char *name = symbol && symbol->kind == HLO_TEXT ? symbol->text : NULL;
     if (!name) {
         return tn_hlo_fail(tree, call->place, "%s needs the attribute '%s'", call->opcode->name,
                            attribute);
@@ -136,7 +139,8 @@ static bool resolve_call(hlo_builder *tree, hlo_op *call) {
     if (call->callee->is_linking) {
         return tn_hlo_fail(tree, call->place, "@%s calls itself; recursion is not supported", name);
     }
-    return check_types(tree, call->place, "result", &call->results, &call->callee->results, name);
+    return is_body ||
+           check_types(tree, call->place, "result", &call->results, &call->callee->results, name);
 }
 
 /* Calls are inlined when recording, so their depth and the total size are bounded here. */

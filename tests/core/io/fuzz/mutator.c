@@ -1,6 +1,7 @@
 /* Changing bytes seldom gives text that parses. So half of the mutations put a number at the edge
  * of some range in place of another: once, or at each place where that one stands, which keeps the
- * types of a program in agreement. */
+ * types of a program in agreement. Bytecode states its lengths, so most of its mutations put a
+ * small number in place of one byte. */
 #include <ctype.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -46,7 +47,12 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
     for (size_t at = 0; at < size; at++) {
         chosen = number_at(data, size, at) && rand_r(&seed) % ++seen == 0 ? at : chosen;
     }
-    uint8_t *old = seen && rand_r(&seed) % 2 ? malloc(size) : NULL;
+    bool is_bytecode = size > 2 && data[2] == 0xEF;
+    if (is_bytecode && rand_r(&seed) % 4 != 0) {
+        data[(size_t)rand_r(&seed) % size] = (uint8_t)(rand_r(&seed) % 64 * 2 + 1);
+        return size;
+    }
+    uint8_t *old = !is_bytecode && seen && rand_r(&seed) % 2 ? malloc(size) : NULL;
     if (!old) {
         return LLVMFuzzerMutate(data, size, capacity);
     }

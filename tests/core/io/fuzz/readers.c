@@ -1,4 +1,5 @@
-/* A libFuzzer target for the file readers. FUZZ_READER picks stablehlo, safetensors or npy. */
+/* A libFuzzer target for the file readers. FUZZ_READER picks stablehlo, bytecode, safetensors or
+ * npy. The first two differ only in what they start from. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -25,6 +26,21 @@ static void compile(tn_graph *graph, const tn_value *results, size_t count) {
     tn_program_free(program);
 }
 
+/* Each `?` is a symbol. */
+static tn_value *make_arguments(tn_graph *graph, const tn_module *module) {
+    tn_value *arguments = calloc(tn_module_argument_count(module) + 1, sizeof(tn_value));
+    for (size_t i = 0; i < tn_module_argument_count(module); i++) {
+        int64_t shape[TN_MAX_RANK];
+        size_t rank = tn_module_argument_rank(module, i);
+        for (size_t axis = 0; axis < rank; axis++) {
+            int64_t extent = tn_module_argument_shape(module, i)[axis];
+            shape[axis] = extent < 0 ? tn_symbol(graph, "n", 6) : extent;
+        }
+        arguments[i] = tn_input(graph, "x", tn_module_argument_dtype(module, i), shape, rank);
+    }
+    return arguments;
+}
+
 /* Whatever is recorded is also compiled and written, and what is written must parse. */
 static void read_stablehlo(const uint8_t *data, size_t size) {
     tn_module *module;
@@ -32,7 +48,10 @@ static void read_stablehlo(const uint8_t *data, size_t size) {
     if (module && tn_module_result_count(module) <= MOST_RESULTS) {
         tn_graph *graph = tn_graph_new();
         tn_value results[MOST_RESULTS];
-        tn_module_call(graph, module, NULL, 0, results, tn_module_result_count(module));
+        tn_value *arguments = make_arguments(graph, module);
+        tn_module_call(graph, module, arguments, tn_module_argument_count(module), results,
+                       tn_module_result_count(module));
+        free(arguments);
         compile(graph, results, tn_module_result_count(module));
         char *text;
         tn_status_free(
@@ -80,7 +99,7 @@ static void read_tensors(const uint8_t *data, size_t size, bool is_npy) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *reader = getenv("FUZZ_READER");
-    if (!reader || strcmp(reader, "stablehlo") == 0) {
+    if (!reader || strcmp(reader, "stablehlo") == 0 || strcmp(reader, "bytecode") == 0) {
         read_stablehlo(data, size);
     } else {
         read_tensors(data, size, strcmp(reader, "npy") == 0);

@@ -2,7 +2,7 @@
 # Fuzzes each of FUZZ_READERS for FUZZ_SECONDS under the sanitizers; `make fuzz` runs this. It needs
 # Clang with libFuzzer. The corpus and any finding stay in the build's folder `fuzz`.
 set -euo pipefail
-mkdir -p "$TENON_BUILD_DIR"/fuzz/{stablehlo,safetensors,npy}
+mkdir -p "$TENON_BUILD_DIR"/fuzz/{stablehlo,bytecode,safetensors,npy}
 cd "$TENON_BUILD_DIR/fuzz"
 
 shopt -s globstar
@@ -14,7 +14,8 @@ read -ra jansson <<<"$(pkg-config --cflags --libs jansson)"
     "${jansson[@]}" -lm -o readers
 
 export TENON_BACKEND=reference
-cp "$TENON_SOURCE_DIR/tests/core/io/programs/forms.mlir" stablehlo/
+cp "$TENON_SOURCE_DIR"/tests/core/io/programs/*.mlir stablehlo/
+cp "$TENON_SOURCE_DIR"/tests/core/io/programs/*.mlirbc bytecode/
 ROUND_TRIP_FOLDER=$PWD/stablehlo ../tests/core/io/round_trip
 for type in i1 i8 ui16 i32 i64 f16 bf16 f32 f64; do
     tensor="tensor<2x3x$type>"
@@ -25,7 +26,7 @@ for type in i1 i8 ui16 i32 i64 f16 bf16 f32 f64; do
     ../tenon run seed.mlir --outputs "safetensors/$type"
     tail -c +9 "safetensors/$type" >"safetensors/bare-$type"
 done
-for reader in ${FUZZ_READERS-stablehlo safetensors npy}; do
+for reader in ${FUZZ_READERS-stablehlo bytecode safetensors npy}; do
     FUZZ_READER=$reader ./readers -max_total_time="${FUZZ_SECONDS:-600}" -max_len=10000 -timeout=20 \
         -artifact_prefix="$reader-" "$reader"
 done
