@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
-"""Times a program exported from JAX under `tenon run --repeat`, beside jax.jit.
+"""Times the programs of programs.py under `tenon run`, beside jax.jit.
 
-The program is the loss and gradients of a Llama-shaped model, with JAX's own backward pass, so
-Tenon sees only primitives. Exit status: 0 when the results agree, else 1.
+Both sides may use TF32 on a GPU. Exit status: 0 when every program runs and agrees, else 1.
 """
 
 import argparse
@@ -13,104 +12,109 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from programs import PROGRAMS, Program
 from safetensors.numpy import load_file, save_file
 
-LAYERS, WIDTH, HIDDEN, HEADS, KEY_HEADS, DEPTH, VOCABULARY = 4, 512, 1408, 8, 2, 64, 8000
-BLOCK_SHAPES = [
-    (WIDTH, HEADS * DEPTH),
-    (WIDTH, KEY_HEADS * DEPTH),
-    (WIDTH, KEY_HEADS * DEPTH),
-    (HEADS * DEPTH, WIDTH),
-    (WIDTH, HIDDEN),
-    (WIDTH, HIDDEN),
-    (HIDDEN, WIDTH),
-]
-TOLERANCE = 1e-4
+# Of the relative RMS difference. Rounding to bf16 decides on which side of a kink some values fall,
+# and so moves whole terms of a gradient.
+TOLERANCES = {"f32": 1e-4, "tf32": 1e-2, "bf16": 1e-1}
 
 
-def rms_norm(x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-5)
+@dataclass
+class Timing:
+    ms: float
+    mebibytes: float
+    results: list[np.ndarray]
 
 
-def rotated_heads(x: Array) -> Array:
-    angles = jnp.arange(x.shape[1])[:, None, None] * 1e4 ** (-jnp.arange(0, DEPTH, 2) / DEPTH)
-    first, second = jnp.split(x.reshape(*x.shape[:2], -1, DEPTH), 2, -1)
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
-    return jnp.concatenate([first * cos - second * sin, first * sin + second * cos], -1)
+def time_jax(compiled: Any, arguments: Any, repeat: int) -> Timing:
+    results = jax.tree.leaves(jax.device_get(compiled(*arguments)))
+    seconds = []
+    for _ in range(repeat):
+        start = time.perf_counter()
+        jax.block_until_ready(compiled(*arguments))
+        seconds.append(time.perf_counter() - start)
+    sizes = compiled.memory_analysis()
+    peak = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + sizes.output_size_in_bytes
+    return Timing(1e3 * statistics.median(seconds), peak / 2**20, results)
 
 
-def loss(weights: list[Array], ids: Array) -> Array:
-    x = weights[0][ids[:, :-1]]
-    for first in range(1, len(weights), len(BLOCK_SHAPES)):
-        query, key, value, out, gate, up, down = weights[first : first + len(BLOCK_SHAPES)]
-        normal = rms_norm(x)
-        q, k = rotated_heads(normal @ query), rotated_heads(normal @ key)
-        v = (normal @ value).reshape(k.shape)
-        x += jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape) @ out
-        normal = rms_norm(x)
-        x += (jax.nn.silu(normal @ gate) * (normal @ up)) @ down
-    scores = jax.nn.log_softmax(rms_norm(x) @ weights[0].T)
-    return -jnp.take_along_axis(scores, ids[:, 1:, None], -1).mean()
+def time_tenon(options: argparse.Namespace, backend: str, folder: Path) -> Timing:
+    files = [f"{folder}/program.mlir", f"--inputs={folder}/in", f"--outputs={folder}/out"]
+    report = subprocess.check_output(
+        [options.tenon, "run", *files, "--stats", f"--repeat={options.repeat}"],
+        env=os.environ | {"TENON_BACKEND": backend, "TENON_TF32": "0" if backend == "cpu" else "1"},
+        text=True,
+    )
+    (ms,) = re.findall(r"median (\S+) ms", report)
+    (peak,) = re.findall(r"peak bytes +(\d+)", report)
+    saved = load_file(folder / "out")
+    return Timing(float(ms), int(peak) / 2**20, [saved[f"result{i}"] for i in range(len(saved))])
+
+
+def difference(got: Timing, wanted: Timing) -> float:
+    pairs = zip(got.results, wanted.results, strict=True)
+    wide = [(a.astype(np.float64), b.astype(np.float64)) for a, b in pairs]
+    return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in wide]))
+
+
+def compare(options: argparse.Namespace, name: str, program: Program) -> dict[str, float]:
+    """Prints a line for each backend, and returns the ratios of those that agree with JAX."""
+    function, arguments = program
+    lowered = jax.jit(function, keep_unused=True).lower(*arguments)
+    text = lowered.as_text()
+    precision = "bf16" if "bf16" in text else "f32" if options.backend == ["cpu"] else "tf32"
+    peer = time_jax(lowered.compile(), jax.device_put(arguments), options.repeat)
+    ratios = {}
+    with tempfile.TemporaryDirectory(prefix="tenon-bench-") as scratch:
+        folder = Path(scratch)
+        (folder / "program.mlir").write_text(text)
+        leaves = jax.tree.leaves(arguments)
+        save_file({f"arg{i}": np.asarray(x) for i, x in enumerate(leaves)}, folder / "in")
+        for backend in options.backend:
+            own = time_tenon(options, backend, folder)
+            apart = difference(own, peer)
+            if apart <= TOLERANCES[precision]:
+                ratios[backend] = own.ms / peer.ms
+            print(
+                f"{name:12}{backend:8}{own.ms:10.4g}{peer.ms:10.4g}{own.ms / peer.ms:7.2f}"
+                f"{own.mebibytes:10.0f}{peer.mebibytes:9.0f}{apart:12.0e}",
+                "" if backend in ratios else "disagrees",
+                flush=True,
+            )
+    return ratios
 
 
 def main() -> int:
+    makers = {maker.__name__: maker for maker in PROGRAMS}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"some of: {', '.join(makers)}")
     parser.add_argument("--tenon", default=Path(__file__).resolve().parent.parent / "build/tenon")
-    parser.add_argument("--backend", default="cpu", choices=["cpu", "cuda", "vulkan"])
-    parser.add_argument("--batch", type=int, default=2)
-    parser.add_argument("--tokens", type=int, default=256)
+    parser.add_argument("--backend", action="append", choices=["cpu", "cuda", "vulkan"])
     parser.add_argument("--repeat", type=int, default=9)
-    arguments = parser.parse_args()
+    options = parser.parse_args()
+    options.backend = options.backend or ["cpu"]
+    gpu = options.backend != ["cpu"]
+    if gpu and "cpu" in options.backend:
+        parser.error("cpu has other sizes than the GPUs, so it needs a run of its own")
+    if unknown := set(options.names) - set(makers):
+        parser.error(f"there is no program {unknown.pop()}")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    jax.config.update("jax_platforms", "cpu" if arguments.backend == "cpu" else "cuda")
-    # Tenon's f32 products are true f32; on a GPU, JAX's are TF32 unless it is told otherwise.
-    jax.config.update("jax_default_matmul_precision", "highest")
+    jax.config.update("jax_platforms", "cuda" if gpu else "cpu")
 
-    random = np.random.default_rng(0)
-    shapes = [(VOCABULARY, WIDTH), *BLOCK_SHAPES * LAYERS]
-    weights = [jnp.asarray(random.normal(0, 0.02, shape), jnp.float32) for shape in shapes]
-    ids = jnp.asarray(random.integers(VOCABULARY, size=(arguments.batch, arguments.tokens + 1)))
-    step = jax.jit(jax.value_and_grad(loss))
-
-    with tempfile.TemporaryDirectory(prefix="tenon-bench-") as folder:
-        program, inputs, outputs = (Path(folder, name) for name in ("step.mlir", "in", "out"))
-        program.write_text(step.lower(weights, ids).as_text())
-        save_file({f"arg{i}": np.asarray(x) for i, x in enumerate([*weights, ids])}, inputs)
-        command = [arguments.tenon, "run", program, "--inputs", inputs, "--outputs", outputs]
-        done = subprocess.run(
-            [*command, f"--repeat={arguments.repeat}"],
-            env=os.environ | {"TENON_BACKEND": arguments.backend},
-            stdout=subprocess.PIPE,
-            text=True,
-            check=False,
-        )
-        if done.returncode != 0:
-            return 1
-        results = load_file(outputs)
-    tenon_ms = float(re.findall(r"([\d.e+-]+) ms", done.stdout)[-1])
-
-    expected = [np.asarray(x) for x in jax.tree.leaves(step(weights, ids))]
-    difference: float = np.max(
-        [
-            np.linalg.norm(results[f"result{i}"] - want) / np.linalg.norm(want)
-            for i, want in enumerate(expected)
-        ]
-    )
-    times = []
-    for _ in range(arguments.repeat):
-        start = time.perf_counter()
-        jax.block_until_ready(step(weights, ids))
-        times.append(time.perf_counter() - start)
-    jax_ms = statistics.median(times) * 1e3
-    print(f"tenon {tenon_ms:.4g} ms, jax.jit {jax_ms:.4g} ms, ratio {tenon_ms / jax_ms:.2f}")
-    print(f"largest relative RMS difference {difference:.0e}")
-    return 0 if difference <= TOLERANCE else 1
+    print("program     backend   Tenon ms    JAX ms  ratio Tenon MiB  JAX MiB  difference")
+    rows = [compare(options, name, makers[name](gpu)) for name in options.names or makers]
+    for backend in options.backend:
+        if ratios := [row[backend] for row in rows if backend in row]:
+            mean = statistics.geometric_mean(ratios)
+            print(f"{backend}: geometric mean {mean:.2f}, worst {max(ratios):.2f}")
+    return 0 if all(len(row) == len(options.backend) for row in rows) else 1
 
 
 if __name__ == "__main__":

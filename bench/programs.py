@@ -1,4 +1,4 @@
-"""Twelve ordinary JAX programs, which `bench/exported.py` times. Tenon sees only their primitives.
+"""Ordinary JAX programs, which `bench/exported.py` times. Tenon sees only their primitives.
 
 Each takes whether it is for a GPU, and returns a function and its arguments.
 """
@@ -135,6 +135,49 @@ def encoder(gpu: bool) -> Program:
     return train(loss, gpu, layers, draw.data(16 if gpu else 2, tokens, width))
 
 
+def decoder(gpu: bool) -> Program:
+    """Training a Llama-shaped model in f32."""
+    draw, width, hidden, depth, classes = Draws(), 512, 1408, 64, 8000
+    outputs = {
+        "q": width,
+        "k": 2 * depth,
+        "v": 2 * depth,
+        "out": width,
+        "gate": hidden,
+        "up": hidden,
+    }
+    layers = [
+        {name: draw.matrix(width, columns) for name, columns in outputs.items()}
+        | {"down": draw.matrix(hidden, width)}
+        for _ in range(4)
+    ]
+
+    def rms_norm(x: Array) -> Array:
+        return x * lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-5)
+
+    def rotated_heads(x: Array) -> Array:
+        angles = jnp.arange(x.shape[1])[:, None, None] * 1e4 ** (-jnp.arange(0, depth, 2) / depth)
+        first, second = jnp.split(x.reshape(*x.shape[:2], -1, depth), 2, -1)
+        cos, sin = jnp.cos(angles), jnp.sin(angles)
+        return jnp.concatenate([first * cos - second * sin, first * sin + second * cos], -1)
+
+    def loss(head: Array, layers: list[Weights], ids: Array) -> Array:
+        x = head.T[ids[:, :-1]]
+        for layer in layers:
+            normal = rms_norm(x)
+            q, k = rotated_heads(normal @ layer["q"]), rotated_heads(normal @ layer["k"])
+            v = (normal @ layer["v"]).reshape(k.shape)
+            heard = jax.nn.dot_product_attention(q, k, v, is_causal=True)
+            x += heard.reshape(x.shape) @ layer["out"]
+            normal = rms_norm(x)
+            x += (jax.nn.silu(normal @ layer["gate"]) * (normal @ layer["up"])) @ layer["down"]
+        scores = jax.nn.log_softmax(rms_norm(x) @ head)
+        return -jnp.take_along_axis(scores, ids[:, 1:, None], -1).mean()
+
+    ids = draw.ids(classes, *((16, 513) if gpu else (2, 257)))
+    return jax.value_and_grad(loss, (0, 1)), (draw.matrix(width, classes), layers, ids)
+
+
 def recommend(gpu: bool) -> Program:
     """The gradient of a table through bags of embeddings."""
     draw = Draws()
@@ -222,6 +265,7 @@ PROGRAMS: list[Callable[[bool], Program]] = [
     wavenet,
     voxels,
     encoder,
+    decoder,
     recommend,
     recurrence,
     best_few,
