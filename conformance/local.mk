@@ -6,6 +6,7 @@ tenon_SOURCES += \
 	conformance/cases/case.h \
 	conformance/cases/catalog.c \
 	conformance/cases/contract.c \
+	conformance/cases/convolutions.c \
 	conformance/cases/corners.c \
 	conformance/cases/data.c \
 	conformance/cases/huge.c \

@@ -9,6 +9,7 @@ tenon_cuda_la_LIBADD = backends/kit/libkit.la
 tenon_cuda_la_SOURCES = \
 	backends/cuda/kernels/attention.c backends/cuda/kernels/attention.h \
 	backends/cuda/kernels/blas.c backends/cuda/kernels/blas.h \
+	backends/cuda/kernels/convolution.c backends/cuda/kernels/convolution.h \
 	backends/cuda/driver/collectives.h \
 	backends/cuda/driver/compiler.c backends/cuda/driver/compiler.h \
 	backends/cuda/driver/device.c backends/cuda/driver/device.h \
@@ -26,13 +27,16 @@ endif
 if WITH_CUDNN
 tenon_cuda_la_SOURCES += \
 	backends/cuda/kernels/dnn.c backends/cuda/kernels/dnn.h \
-	backends/cuda/kernels/dnn_attention.c
+	backends/cuda/kernels/dnn_attention.c backends/cuda/kernels/dnn_convolution.c
 endif
 endif
 
 EMBEDDED += \
 	backends/cuda/kernels/attention.cu \
+	backends/cuda/kernels/convolution.cu \
 	backends/cuda/kernels/gather.cu \
+	backends/cuda/kernels/matrices.cu \
+	backends/cuda/kernels/pack.cu \
 	backends/cuda/kernels/prelude.cu \
 	backends/cuda/kernels/product.cu \
 	backends/cuda/kernels/scatter.cu \

@@ -159,12 +159,19 @@ static bool is_weight_gradient(const tn_call *call, const tn_convolution_problem
                              tn_convolution_points(&written->tensors[TN_RESPONSE]);
 }
 
-bool tn_convolution_parse(const tn_call *call, tn_convolution_problem *out_problem) {
+bool tn_convolution_with_zeros(const tn_call *call, tn_convolution_problem *out_problem) {
     if (!tn_convolution_as_written(call, out_problem)) {
         return false;
     }
     if (is_weight_gradient(call, out_problem)) {
         exchange_filter_and_response(out_problem);
+    }
+    return true;
+}
+
+bool tn_convolution_parse(const tn_call *call, tn_convolution_problem *out_problem) {
+    if (!tn_convolution_with_zeros(call, out_problem)) {
+        return false;
     }
     for (int i = 0; i < TN_CONVOLUTION_SPATIAL; i++) {
         if (out_problem->windows[i].spread > 1) {

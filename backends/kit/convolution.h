@@ -49,8 +49,8 @@ typedef struct tn_convolution_window {
     int64_t dilation;
     int64_t low;  /* negative where the first window starts inside the image */
     int64_t high; /* how far the last window reaches past the image; may be negative too */
-    /* The distance between the image's elements, which have zeros between them. Only
-     * tn_convolution_as_written gives more than 1. */
+    /* The distance between the image's elements, which have zeros between them.
+     * tn_convolution_parse always gives 1. */
     int64_t spread;
 } tn_convolution_window;
 
@@ -77,6 +77,10 @@ bool tn_convolution_parse(const tn_call *call, tn_convolution_problem *out_probl
  * the same function, but the "filter" of a weight gradient is about as large as the image. Returns
  * false only for an empty operand or over three spatial axes. */
 bool tn_convolution_as_written(const tn_call *call, tn_convolution_problem *out_problem);
+
+/* The same, except that a weight gradient is read as one. A kernel that follows it multiplies just
+ * the zeros that the call does. */
+bool tn_convolution_with_zeros(const tn_call *call, tn_convolution_problem *out_problem);
 
 static inline const tn_view *tn_convolution_view(const tn_call *call,
                                                  const tn_convolution_tensor *tensor) {

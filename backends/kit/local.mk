@@ -5,6 +5,9 @@ backends_kit_libkit_la_SOURCES = \
 	backends/kit/batch.c backends/kit/batch.h \
 	backends/kit/cache.c backends/kit/cache.h \
 	backends/kit/convolution.c backends/kit/convolution.h \
+	backends/kit/convolution/direct.c backends/kit/convolution/kernels.h \
+	backends/kit/convolution/mending.c backends/kit/convolution/problem.c \
+	backends/kit/convolution/tiled.c \
 	backends/kit/emit.c backends/kit/emit_access.c backends/kit/emit_lanes.c \
 	backends/kit/emit_value.c backends/kit/emitter.h \
 	backends/kit/expression.c backends/kit/expression.h \
@@ -15,10 +18,15 @@ backends_kit_libkit_la_SOURCES = \
 	backends/kit/nest.c backends/kit/nest.h \
 	backends/kit/pool.c backends/kit/pool.h \
 	backends/kit/schedule.c backends/kit/schedule.h \
+	backends/kit/template.c backends/kit/template.h \
 	backends/kit/writer.c backends/kit/writer.h
 
 # For each file listed here, FILE.inc holds its bytes and a zero, to initialise a char array.
 EMBEDDED = backends/kit/inspection.cu backends/kit/prelude.cu
+KIT_TEMPLATES = backends/kit/template.cu backends/kit/convolution/direct.cu \
+	backends/kit/convolution/engine.cu backends/kit/convolution/mending.cu \
+	backends/kit/convolution/tiled.cu
+EMBEDDED += $(KIT_TEMPLATES)
 EMBEDDED_OUTPUTS = $(EMBEDDED:=.inc)
 EXTRA_DIST += $(EMBEDDED)
 BUILT_SOURCES += $(EMBEDDED_OUTPUTS)
@@ -30,3 +38,4 @@ $(EMBEDDED_OUTPUTS): %.inc: %
 
 # BUILT_SOURCES serves only `all` and `check`, not a target that is asked for by name.
 $(backends_kit_libkit_la_OBJECTS): backends/kit/inspection.cu.inc backends/kit/prelude.cu.inc
+$(backends_kit_libkit_la_OBJECTS): $(KIT_TEMPLATES:=.inc)

@@ -38,5 +38,5 @@ include tests/backends/standin/local.mk
 check_PROGRAMS += tests/backends/cuda
 TESTS += tests/backends/cuda.sh tests/backends/cuda_hardware.sh
 tests_backends_cuda_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
-EXTRA_tests_backends_cuda_DEPENDENCIES = $(STANDIN_LINKS)
+EXTRA_tests_backends_cuda_DEPENDENCIES = $(STANDIN_LINKS) $(STANDIN_DNN_LINK)
 endif

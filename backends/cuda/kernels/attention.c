@@ -10,6 +10,10 @@ enum { OWN_ROWS = 64, THREADS = 128, WIDEST = 128, NOTE_BYTES = 32 };
 /* With fewer queries most of a tile would be empty, and the scores are small enough to store. */
 enum { FEWEST_QUERIES = 16 };
 
+static const char matrices_source[] = {
+#include "backends/cuda/kernels/matrices.cu.inc"
+};
+
 static const char tiles_source[] = {
 #include "backends/cuda/kernels/tiles.cu.inc"
 };
@@ -100,10 +104,10 @@ static void add_kernel(const attention_plan *plan, bool is_careful, const char *
     tn_write(&text, "#define CAREFUL %d\n", is_careful);
     tn_write(&text,
              "#define %s\n#define HALF %d\n#define BRAIN %d\n#define HAS_MASK %d\n#define STEP %d\n"
-             "#define KEY_WIDTH %d\n#define VALUE_WIDTH %d\n#define SHARED_BYTES %u\n%s",
+             "#define KEY_WIDTH %d\n#define VALUE_WIDTH %d\n#define SHARED_BYTES %u\n%s%s",
              name, queries->dtype != TN_F32, queries->dtype == TN_BF16,
              parts->views[TN_MASK] != NULL, streamed_rows(parts), (int)queries->shape[WIDTH],
-             (int)values->shape[WIDTH], shared_bytes(parts), tiles_source);
+             (int)values->shape[WIDTH], shared_bytes(parts), matrices_source, tiles_source);
     int64_t groups = count_workgroups(parts->views[owned]);
     double scale = tn_call_real(call, "scale");
     uint64_t scale_bits;

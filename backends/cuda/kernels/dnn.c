@@ -1,7 +1,9 @@
 #include "backends/cuda/kernels/dnn.h"
 
 #include "backends/cuda/kernels/attention.h"
+#include "backends/cuda/kernels/convolution.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #define DNN_FUNCTIONS(X)                                                                           \
@@ -17,7 +19,8 @@
     X(cudnnBackendFinalize)                                                                        \
     X(cudnnBackendExecute)
 
-enum { MOST_DESCRIPTORS = 160, MOST_OPERATIONS = 40, MOST_BINDINGS = 20, MOST_ENGINES = 8 };
+enum { MOST_DESCRIPTORS = 200, MOST_OPERATIONS = 40, MOST_BINDINGS = 20, MOST_ENGINES = 48 };
+enum { MOST_PLANS = 6, MEASURED_RUNS = 3 };
 
 static struct { DNN_FUNCTIONS(TN_LIBRARY_POINTER) } dnn;
 
@@ -42,7 +45,9 @@ struct tn_dnn_graph {
     int binding_count;
     int64_t tensor_count;
     uint64_t workspace_offset;
-    cudnnBackendDescriptor_t plan;
+    tn_dnn_demands demands;
+    int plan_count; /* more than one until they have been measured */
+    cudnnBackendDescriptor_t plans[MOST_PLANS];
     cudnnBackendDescriptor_t descriptors[MOST_DESCRIPTORS];
     cudnnBackendDescriptor_t operations[MOST_OPERATIONS];
     int64_t identifiers[MOST_BINDINGS];
@@ -50,13 +55,21 @@ struct tn_dnn_graph {
     float numbers[MOST_BINDINGS]; /* for the arguments that are values */
 };
 
-size_t tn_dnn_start(tn_backend_device *device) {
+static const char *open_library(void) {
     static const char *const names[] = {DNN_FUNCTIONS(TN_LIBRARY_NAME) NULL};
     static tn_library library = {.file = "libcudnn.so.9", .names = names, .pointers = &dnn};
+    return tn_library_open(&library);
+}
+
+bool tn_dnn_is_present(const tn_backend_device *device) {
+    return !(device->disabled & TN_CUDA_DNN) && !open_library();
+}
+
+size_t tn_dnn_start(tn_backend_device *device) {
     if (device->disabled & TN_CUDA_DNN) {
         return 0;
     }
-    const char *failure = tn_library_open(&library);
+    const char *failure = open_library();
     cudnnHandle_t handle = device->dnn;
     if (!failure && !handle &&
         (dnn.cudnnCreate(&handle) || dnn.cudnnSetStream(handle, device->stream))) {
@@ -64,7 +77,6 @@ size_t tn_dnn_start(tn_backend_device *device) {
     }
     if (failure) {
         tn_cuda_host->log(TN_LOG_INFO, "going on without cuDNN: %s", failure);
-        device->disabled |= TN_CUDA_DNN;
         return 0;
     }
     device->dnn = handle;
@@ -138,6 +150,7 @@ static tn_dnn_tensor add_tensor(tn_dnn_graph *graph, tn_dnn_layout layout,
                                 const tn_argument *argument) {
     const int64_t identifier = ++graph->tensor_count;
     const int64_t alignment = 16;
+    const int64_t rank = layout.shape[4] ? 5 : 4;
     const bool is_virtual = !argument;
     const bool by_value = argument && argument->kind == TN_ARGUMENT_VALUE;
     graph->failed |= graph->binding_count == MOST_BINDINGS;
@@ -148,8 +161,8 @@ static tn_dnn_tensor add_tensor(tn_dnn_graph *graph, tn_dnn_layout layout,
     cudnnBackendDescriptor_t descriptor =
         add(graph, CUDNN_BACKEND_TENSOR_DESCRIPTOR,
             SETTINGS({CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &layout.type},
-                     {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, layout.shape},
-                     {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, layout.strides},
+                     {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, rank, layout.shape},
+                     {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, rank, layout.strides},
                      {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &identifier},
                      {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &alignment},
                      {CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, 1, &is_virtual},
@@ -249,16 +262,130 @@ tn_dnn_tensor tn_dnn_reshape(tn_dnn_graph *graph, tn_dnn_tensor x, tn_dnn_tensor
     return result;
 }
 
-/* ---- Plans ---- */
-
-static cudnnBackendDescriptor_t create_plan(tn_backend_device *device, dnn_setting source) {
-    return create(
-        CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
-        SETTINGS({CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &device->dnn}, source));
+void tn_dnn_convolve(tn_dnn_graph *graph, const tn_dnn_tensor tensors[TN_CONVOLUTION_PARTS],
+                     tn_convolution_part written,
+                     const tn_convolution_window windows[TN_CONVOLUTION_SPATIAL]) {
+#define NAMES(KIND, X, W, Y)                                                                       \
+    CUDNN_ATTR_OPERATION_CONVOLUTION_##KIND##_ALPHA,                                               \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##KIND##_BETA,                                            \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##KIND##_CONV_DESC,                                       \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##KIND##_##X,                                             \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##KIND##_##W,                                             \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##KIND##_##Y
+    static const struct kind {
+        cudnnBackendDescriptorType_t type;
+        cudnnBackendAttributeName_t alpha, beta, options, image, filter, response;
+    } kinds[] = {
+        [TN_IMAGE] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+                      NAMES(BWD_DATA, DX, W, DY)},
+        [TN_FILTER] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+                       NAMES(BWD_FILTER, X, DW, DY)},
+        [TN_RESPONSE] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                         NAMES(FORWARD, X, W, Y)},
+    };
+    const int64_t count = tensors[TN_IMAGE].layout.shape[4] ? 3 : 2;
+    struct {
+        int64_t strides[3], dilations[3], low[3], high[3];
+    } lists;
+    for (int64_t i = 0; i < count; i++) {
+        const tn_convolution_window *window = &windows[TN_CONVOLUTION_SPATIAL - count + i];
+        lists.strides[i] = window->stride;
+        lists.dilations[i] = window->dilation;
+        lists.low[i] = window->low;
+        lists.high[i] = window->high;
+    }
+    const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
+    cudnnBackendDescriptor_t options =
+        add(graph, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+            SETTINGS({CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &single},
+                     {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode},
+                     {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &count},
+                     {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, count, lists.low},
+                     {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, count, lists.high},
+                     {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, count, lists.dilations},
+                     {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, count,
+                      lists.strides}));
+    const struct kind *kind = &kinds[written];
+    add_operation(graph, kind->type,
+                  SETTINGS(LINK(kind->image, &tensors[TN_IMAGE].descriptor),
+                           LINK(kind->filter, &tensors[TN_FILTER].descriptor),
+                           LINK(kind->response, &tensors[TN_RESPONSE].descriptor),
+                           LINK(kind->options, &options),
+                           {kind->alpha, CUDNN_TYPE_FLOAT, 1, &(float){1}},
+                           {kind->beta, CUDNN_TYPE_FLOAT, 1, &(float){0}}));
 }
 
-/* Takes the first engine, in the order of the library's heuristic, that builds. */
-static void build_plan(tn_backend_device *device, tn_dnn_graph *graph) {
+/* ---- Plans ---- */
+
+/* Or -1 if the library does not say. */
+static int64_t workspace_of(cudnnBackendDescriptor_t plan) {
+    int64_t bytes = 0;
+    return dnn.cudnnBackendGetAttribute(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                                        CUDNN_TYPE_INT64, 1, NULL, &bytes)
+               ? -1
+               : bytes;
+}
+
+static void try_plan(tn_backend_device *device, tn_dnn_graph *graph, dnn_setting source) {
+    cudnnBackendDescriptor_t plan = create(
+        CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
+        SETTINGS({CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &device->dnn}, source));
+    if (!plan) {
+        return;
+    }
+    const int64_t bytes = workspace_of(plan);
+    const uint64_t limit = graph->demands.workspace_limit;
+    if (bytes < 0 || (limit > 0 && (uint64_t)bytes > limit)) {
+        dnn.cudnnBackendDestroyDescriptor(plan);
+        return;
+    }
+    const uint64_t scratch = graph->workspace_offset + (uint64_t)bytes;
+    graph->base.scratch_bytes =
+        scratch > graph->base.scratch_bytes ? scratch : graph->base.scratch_bytes;
+    graph->plans[graph->plan_count++] = plan;
+}
+
+/* A bit for each of the engine's notes of one kind, or all bits if the library does not say. */
+static uint32_t notes_of(cudnnBackendDescriptor_t engine, cudnnBackendAttributeName_t name,
+                         cudnnBackendAttributeType_t type) {
+    int32_t notes[32];
+    int64_t count = 0;
+    if (dnn.cudnnBackendGetAttribute(engine, name, type, 0, &count, NULL) || count > 32 ||
+        (count > 0 && dnn.cudnnBackendGetAttribute(engine, name, type, count, &count, notes))) {
+        return UINT32_MAX;
+    }
+    uint32_t bits = 0;
+    for (int64_t i = 0; i < count; i++) {
+        bits |= UINT32_C(1) << (notes[i] & 31);
+    }
+    return bits;
+}
+
+static bool meets_demands(const tn_dnn_demands *demands, cudnnBackendDescriptor_t configuration) {
+    if (!demands->unwanted_notes && !demands->is_precompiled) {
+        return true;
+    }
+    cudnnBackendDescriptor_t engine = create(CUDNN_BACKEND_ENGINE_DESCRIPTOR, NULL, 0);
+    if (!engine) {
+        return false;
+    }
+    int64_t count = 0;
+    uint32_t numerical = UINT32_MAX;
+    uint32_t behaviour = UINT32_MAX;
+    if (!dnn.cudnnBackendGetAttribute(configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
+                                      CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine)) {
+        numerical = notes_of(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE);
+        behaviour = notes_of(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE);
+    }
+    dnn.cudnnBackendDestroyDescriptor(engine);
+    tn_cuda_host->log(TN_LOG_DEBUG, "cuDNN offers an engine with the notes %#x and %#x", numerical,
+                      behaviour);
+    return !(numerical & demands->unwanted_notes) &&
+           !(demands->is_precompiled && behaviour >> CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION & 1);
+}
+
+/* Takes the first engines, in the order of the library's heuristic, that are fit and that build. */
+static void build_plans(tn_backend_device *device, tn_dnn_graph *graph) {
     const cudnnBackendHeurMode_t mode = CUDNN_HEUR_MODE_A;
     cudnnBackendDescriptor_t whole =
         add(graph, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
@@ -279,41 +406,88 @@ static void build_plan(tn_backend_device *device, tn_dnn_graph *graph) {
                                                       &count, engines)) {
         return;
     }
-    for (int64_t i = 0; !graph->plan && i < count && i < MOST_ENGINES; i++) {
-        graph->plan = create_plan(
-            device, (dnn_setting)LINK(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, &engines[i]));
+    const int wanted = graph->demands.is_measured ? MOST_PLANS : 1;
+    for (int64_t i = 0; graph->plan_count < wanted && i < count && i < MOST_ENGINES; i++) {
+        if (meets_demands(&graph->demands, engines[i])) {
+            try_plan(device, graph,
+                     (dnn_setting)LINK(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, &engines[i]));
+        }
     }
 }
 
 /* A plan's text holds its compiled kernels. */
-static void store_plan(tn_backend_device *device, const tn_dnn_graph *graph, const char *key) {
+static void store_plan(tn_backend_device *device, cudnnBackendDescriptor_t plan, const char *key) {
     const cudnnBackendAttributeName_t name = CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION;
     int64_t bytes = 0;
-    dnn.cudnnBackendGetAttribute(graph->plan, name, CUDNN_TYPE_CHAR, 0, &bytes, NULL);
+    if (device->cache) {
+        dnn.cudnnBackendGetAttribute(plan, name, CUDNN_TYPE_CHAR, 0, &bytes, NULL);
+    }
     char *text = bytes > 0 ? calloc((size_t)bytes, 1) : NULL;
-    if (text &&
-        !dnn.cudnnBackendGetAttribute(graph->plan, name, CUDNN_TYPE_CHAR, bytes, &bytes, text)) {
+    if (text && !dnn.cudnnBackendGetAttribute(plan, name, CUDNN_TYPE_CHAR, bytes, &bytes, text)) {
         tn_cache_store(device->cache, key, text, (size_t)bytes);
     }
     free(text);
 }
 
-static void find_plan(tn_backend_device *device, tn_dnn_graph *graph, const char *key) {
+static void find_plans(tn_backend_device *device, tn_dnn_graph *graph, const char *key) {
     size_t bytes = 0;
     char *text = tn_cache_load(device->cache, key, &bytes);
     if (text) {
-        graph->plan =
-            create_plan(device, (dnn_setting){CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION,
-                                              CUDNN_TYPE_CHAR, (int64_t)bytes, text});
+        try_plan(device, graph,
+                 (dnn_setting){CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                               (int64_t)bytes, text});
         free(text);
     }
-    if (graph->plan) {
+    if (graph->plan_count > 0) {
         return;
     }
-    build_plan(device, graph);
-    if (graph->plan && device->cache) {
-        store_plan(device, graph, key);
+    build_plans(device, graph);
+    if (graph->plan_count == 1) {
+        store_plan(device, graph->plans[0], key);
     }
+}
+
+static double time_plan(tn_backend_device *device, cudnnBackendDescriptor_t plan,
+                        cudnnBackendDescriptor_t pack) {
+    void *start = NULL;
+    void *stop = NULL;
+    double seconds = INFINITY;
+    /* The first run loads the kernels, and keeps the device busy while the host submits more. */
+    bool timed =
+        !dnn.cudnnBackendExecute(device->dnn, plan, pack) && !tn_cuda_timer.record(device, &start);
+    for (int run = 0; timed && run < MEASURED_RUNS; run++) {
+        timed = !dnn.cudnnBackendExecute(device->dnn, plan, pack);
+    }
+    timed = timed && !tn_cuda_timer.record(device, &stop) &&
+            !tn_cuda_timer.elapsed(device, start, stop, &seconds);
+    if (start) {
+        tn_cuda_timer.release(device, start);
+    }
+    if (stop) {
+        tn_cuda_timer.release(device, stop);
+    }
+    return timed ? seconds / MEASURED_RUNS : INFINITY;
+}
+
+/* Measures on the call's own data. No result of such a graph is in an operand's memory. */
+static void keep_fastest_plan(tn_backend_device *device, tn_dnn_graph *graph,
+                              cudnnBackendDescriptor_t pack) {
+    int best = 0;
+    double seconds[MOST_PLANS];
+    for (int i = 0; i < graph->plan_count; i++) {
+        seconds[i] = time_plan(device, graph->plans[i], pack);
+        best = seconds[i] < seconds[best] ? i : best;
+        tn_cuda_host->log(TN_LOG_DEBUG, "%s: plan %d takes %.1f us", graph->base.key, i,
+                          1e6 * seconds[i]);
+    }
+    for (int i = 0; i < graph->plan_count; i++) {
+        if (i != best) {
+            dnn.cudnnBackendDestroyDescriptor(graph->plans[i]);
+        }
+    }
+    graph->plans[0] = graph->plans[best];
+    graph->plan_count = 1;
+    store_plan(device, graph->plans[0], graph->base.key);
 }
 
 static tn_code run_plan(tn_backend_device *device, const tn_call *call, tn_cuda_plan *base) {
@@ -336,7 +510,10 @@ static tn_code run_plan(tn_backend_device *device, const tn_call *call, tn_cuda_
     if (!pack) {
         return tn_cuda_out_of_memory();
     }
-    cudnnStatus_t status = dnn.cudnnBackendExecute(device->dnn, graph->plan, pack);
+    if (graph->plan_count > 1 && !device->recorder) {
+        keep_fastest_plan(device, graph, pack);
+    }
+    cudnnStatus_t status = dnn.cudnnBackendExecute(device->dnn, graph->plans[0], pack);
     dnn.cudnnBackendDestroyDescriptor(pack);
     if (!status) {
         return TN_OK;
@@ -348,8 +525,8 @@ static tn_code run_plan(tn_backend_device *device, const tn_call *call, tn_cuda_
 
 static void destroy_plan(tn_cuda_plan *base) {
     tn_dnn_graph *graph = (tn_dnn_graph *)base;
-    if (graph->plan) {
-        dnn.cudnnBackendDestroyDescriptor(graph->plan);
+    while (graph->plan_count > 0) {
+        dnn.cudnnBackendDestroyDescriptor(graph->plans[--graph->plan_count]);
     }
     while (graph->descriptor_count > 0) {
         dnn.cudnnBackendDestroyDescriptor(graph->descriptors[--graph->descriptor_count]);
@@ -357,28 +534,37 @@ static void destroy_plan(tn_cuda_plan *base) {
     free(graph);
 }
 
-bool tn_dnn_add(tn_cuda_work *work, const tn_call *call, const char *key, tn_dnn_builder builder) {
-    if (tn_cuda_find_plan(work, key)) {
-        return true;
-    }
+tn_dnn_graph *tn_dnn_begin(tn_dnn_demands demands) {
     tn_dnn_graph *graph = calloc(1, sizeof *graph);
-    if (!graph) {
-        return false;
+    if (graph) {
+        graph->base = (tn_cuda_plan){.run = run_plan, .destroy = destroy_plan};
+        graph->demands = demands;
+        graph->workspace_offset = demands.own_scratch;
     }
-    graph->base = (tn_cuda_plan){.run = run_plan, .destroy = destroy_plan};
-    builder(graph, call);
+    return graph;
+}
+
+bool tn_dnn_finish(tn_cuda_work *work, tn_dnn_graph *graph, const char *key) {
     if (!graph->failed) {
-        find_plan(work->device, graph, key);
+        find_plans(work->device, graph, key);
     }
-    int64_t workspace = 0;
-    if (!graph->plan ||
-        dnn.cudnnBackendGetAttribute(graph->plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
-                                     CUDNN_TYPE_INT64, 1, NULL, &workspace)) {
+    if (graph->plan_count == 0) {
         tn_cuda_host->log(TN_LOG_INFO, "no engine takes %s", key);
         destroy_plan(&graph->base);
         return false;
     }
-    graph->base.scratch_bytes = graph->workspace_offset + (uint64_t)workspace;
     tn_cuda_add_plan(work, key, &graph->base);
     return true;
+}
+
+bool tn_dnn_add(tn_cuda_work *work, const tn_call *call, const char *key, tn_dnn_builder builder) {
+    if (tn_cuda_find_plan(work, key)) {
+        return true;
+    }
+    tn_dnn_graph *graph = tn_dnn_begin((tn_dnn_demands){0});
+    if (!graph) {
+        return false;
+    }
+    builder(graph, call);
+    return tn_dnn_finish(work, graph, key);
 }

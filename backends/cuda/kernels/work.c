@@ -62,22 +62,27 @@ void tn_cuda_add_written(tn_cuda_work *work, tn_writer *definitions, tn_cuda_tem
     free(text);
 }
 
-void tn_cuda_add_generated(tn_cuda_work *work, const tn_call *call, uint64_t *may_alias) {
-    tn_generated generated;
-    if (!tn_generate(&work->device->dialect, call, may_alias, &generated)) {
+void tn_cuda_add_stages(tn_cuda_work *work, tn_generated *generated) {
+    if (!generated) {
         run_out_of_memory(work);
         return;
     }
-    uint64_t offset = tn_cuda_add_scratch(work, generated.scratch_bytes);
-    for (int32_t i = 0; i < generated.stage_count; i++) {
-        tn_stage *stage = &generated.stages[i];
+    uint64_t offset = tn_cuda_add_scratch(work, generated->scratch_bytes);
+    for (int32_t i = 0; i < generated->stage_count; i++) {
+        tn_stage *stage = &generated->stages[i];
         for (int32_t n = 0; n < stage->argument_count; n++) {
             stage->arguments[n].value +=
                 stage->arguments[n].kind == TN_ARGUMENT_SCRATCH ? offset : 0;
         }
         add_stage(work, stage, 0);
     }
-    tn_generated_free(&generated);
+    tn_generated_free(generated);
+}
+
+void tn_cuda_add_generated(tn_cuda_work *work, const tn_call *call, uint64_t *may_alias) {
+    tn_generated generated;
+    bool is_generated = tn_generate(&work->device->dialect, call, may_alias, &generated);
+    tn_cuda_add_stages(work, is_generated ? &generated : NULL);
 }
 
 uint64_t tn_cuda_add_scratch(tn_cuda_work *work, uint64_t bytes) {

@@ -58,6 +58,8 @@ typedef struct tn_cuda_template {
 void tn_cuda_add_template(tn_cuda_work *work, const tn_cuda_template *kernel);
 /* Takes the writer's text as the template's definitions. */
 void tn_cuda_add_written(tn_cuda_work *work, tn_writer *definitions, tn_cuda_template kernel);
+/* Takes the stages. NULL says that memory ran out in making them. */
+void tn_cuda_add_stages(tn_cuda_work *work, tn_generated *generated);
 /* `call` is a FUSION or a COPY with the operands and results of the call being prepared. */
 void tn_cuda_add_generated(tn_cuda_work *work, const tn_call *call, uint64_t *may_alias);
 /* Returns the offset of that much more scratch memory. */
@@ -96,6 +98,7 @@ void tn_cuda_release(tn_backend_device *device, void *state);
                            .release = tn_cuda_release}
 
 extern const tn_kernel tn_cuda_product;
+extern const tn_kernel tn_cuda_convolution;
 extern const tn_kernel tn_cuda_gather;
 extern const tn_kernel tn_cuda_scatter;
 extern const tn_kernel tn_cuda_attention;

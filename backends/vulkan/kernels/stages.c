@@ -1,5 +1,7 @@
 #include "backends/vulkan/kernels/stages.h"
 
+#include "backends/kit/convolution/kernels.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -86,6 +88,35 @@ static int32_t count_angles(const tn_call *call) {
     return count;
 }
 
+static bool convolves_directly(const tn_vk_language *language, const tn_call *call) {
+    return language->traits.features & TN_VK_CONVOLUTION &&
+           tn_convolution_is_narrow(&language->dialect, call);
+}
+
+/* The kit's implicit product would multiply the zeros of a dilated input, which the core avoids. */
+static bool convolves_in_tiles(const tn_vk_language *language, const tn_call *call) {
+    tn_convolution_problem problem;
+    return language->traits.features & TN_VK_CONVOLUTION && tn_convolution_fits_kernels(call) &&
+           !tn_convolution_is_product(call) && tn_convolution_parse(call, &problem) &&
+           problem.tensors[TN_IMAGE].operand == 0;
+}
+
+static bool is_kit_convolution(const tn_vk_language *language, const tn_call *call) {
+    return call->op == TN_OP_CONVOLUTION && (convolves_directly(language, call) ||
+                                             !tn_vk_supports_convolution(&language->traits, call));
+}
+
+static bool generate_convolution(const tn_vk_language *language, const tn_call *call,
+                                 tn_generated *out_generated) {
+    tn_template stages = tn_template_begin(&language->dialect, call);
+    if (convolves_directly(language, call)) {
+        tn_convolution_add_direct(&stages, call);
+    } else {
+        tn_convolution_add_tiled(&stages, call, NULL);
+    }
+    return tn_template_end(&stages, out_generated);
+}
+
 bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
     if (is_generated(call)) {
         /* A software driver takes many minutes to compile a kernel with several. */
@@ -103,7 +134,9 @@ bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
         return tn_vk_supports_attention(&language->traits, call);
     }
     if (call->op == TN_OP_CONVOLUTION) {
-        return tn_vk_supports_convolution(&language->traits, call);
+        return convolves_directly(language, call) ||
+               tn_vk_supports_convolution(&language->traits, call) ||
+               convolves_in_tiles(language, call);
     }
     return call->op == TN_OP_PRODUCT && tn_vk_supports_product(call);
 }
@@ -112,6 +145,9 @@ bool tn_vk_generate(const tn_vk_language *language, const tn_call *call, uint64_
                     tn_generated *out_generated) {
     if (is_generated(call)) {
         return tn_generate(&language->dialect, call, may_alias, out_generated);
+    }
+    if (is_kit_convolution(language, call)) {
+        return generate_convolution(language, call, out_generated);
     }
     tn_vk_builder builder = {.language = language};
     uint64_t aliases = 0;

@@ -92,7 +92,7 @@ template <class T> static T __shfl_xor_sync(unsigned, T x, unsigned distance) {
         T, standin_current.exchange(&word, 1)[8 * (standin_current.thread % 32 ^ distance)]);
 }
 
-/* ---- The instructions of tiles.cu, as PTX defines them ---- */
+/* ---- The instructions of matrices.cu, as PTX defines them ---- */
 
 #define power_of_two exp2f
 #define finish_copies()

@@ -20,5 +20,18 @@ STANDIN_LINKS = standin/libcuda.so.1 standin/libnvrtc.so.$(CUDA_MAJOR) \
 	standin/libcublasLt.so.$(CUDA_MAJOR)
 CLEANFILES += $(STANDIN_LINKS)
 
+if WITH_CUDNN
+check_LTLIBRARIES += tests/backends/standin/libstandin_dnn.la
+tests_backends_standin_libstandin_dnn_la_SOURCES = tests/backends/standin/dnn.c
+tests_backends_standin_libstandin_dnn_la_CPPFLAGS = $(STANDIN_DEFINES)
+tests_backends_standin_libstandin_dnn_la_CFLAGS = $(tests_backends_standin_libstandin_la_CFLAGS)
+tests_backends_standin_libstandin_dnn_la_LDFLAGS = $(tests_backends_standin_libstandin_la_LDFLAGS)
+STANDIN_DNN_LINK = standin/libcudnn.so.9
+CLEANFILES += $(STANDIN_DNN_LINK)
+
+$(STANDIN_DNN_LINK): tests/backends/standin/libstandin_dnn.la
+	$(AM_V_GEN)$(MKDIR_P) standin && rm -f $@ && $(LN_S) ../tests/backends/standin/.libs/libstandin_dnn.so $@
+endif
+
 $(STANDIN_LINKS): tests/backends/standin/libstandin.la
 	$(AM_V_GEN)$(MKDIR_P) standin && rm -f $@ && $(LN_S) ../tests/backends/standin/.libs/libstandin.so $@

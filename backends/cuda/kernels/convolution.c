@@ -1,0 +1,66 @@
+/* CONVOLUTION: the kit's direct kernel when groups are narrow or the work is small, else cuDNN,
+ * and without that the kit's implicit product. */
+#include "backends/cuda/kernels/convolution.h"
+
+/* Up to this many multiplications, the direct kernel ends before the library's copies would. */
+#define SMALL_CONVOLUTION (1 << 22)
+
+enum { TENSOR_CORE_ARCHITECTURE = 80 };
+
+static const char matrices_text[] = {
+#include "backends/cuda/kernels/matrices.cu.inc"
+};
+static const char engine_text[] = {
+#include "backends/cuda/kernels/convolution.cu.inc"
+};
+
+static const tn_convolution_engine tensor_cores = {
+    .text = engine_text, .depth = 32, .least_columns = 32, .most_columns = 128, .run = 2};
+
+static bool is_direct(const tn_backend_device *device, const tn_call *call) {
+    return tn_convolution_is_narrow(&device->dialect, call) ||
+           tn_convolution_multiplications(call) <= SMALL_CONVOLUTION;
+}
+
+static int32_t supports_convolution(tn_backend_device *device, const tn_call *call) {
+    tn_convolution_problem problem;
+    if (device->disabled & TN_CUDA_CONVOLUTION || !tn_convolution_fits_kernels(call) ||
+        tn_convolution_is_product(call)) {
+        return false;
+    }
+    if (is_direct(device, call)) {
+        return true;
+    }
+    /* The implicit product would multiply the zeros of a dilated input, which the core avoids. */
+    return tn_view_is_dense(call->results[0]) && tn_convolution_parse(call, &problem) &&
+           (problem.tensors[TN_IMAGE].operand == 0 || tn_dnn_is_present(device));
+}
+
+void tn_cuda_add_templates(tn_cuda_work *work, tn_template *stages) {
+    tn_generated generated;
+    tn_cuda_add_stages(work, tn_template_end(stages, &generated) ? &generated : NULL);
+}
+
+static void add_tiled(const tn_backend_device *device, const tn_call *call, tn_template *stages) {
+    const tn_dtype dtype = call->operands[0]->dtype;
+    if (dtype == TN_F32 || device->architecture < TENSOR_CORE_ARCHITECTURE) {
+        tn_convolution_add_tiled(stages, call, NULL);
+        return;
+    }
+    tn_template_constant(stages, "BRAIN", dtype == TN_BF16);
+    tn_write(&stages->definitions, "%s", matrices_text);
+    tn_convolution_add_tiled(stages, call, &tensor_cores);
+}
+
+static void plan_convolution(tn_cuda_work *work, const tn_call *call) {
+    tn_template stages = tn_template_begin(&work->device->dialect, call);
+    if (is_direct(work->device, call)) {
+        tn_convolution_add_direct(&stages, call);
+    } else if (!tn_dnn_add_convolution(work, call)) {
+        add_tiled(work->device, call, &stages);
+    }
+    tn_cuda_add_templates(work, &stages);
+}
+
+TN_CUDA_ROW(tn_cuda_convolution, TN_OP_CONVOLUTION, TN_ROLE_PRIMAL, supports_convolution,
+            plan_convolution);

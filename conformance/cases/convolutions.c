@@ -1,0 +1,139 @@
+/* Convolutions in the forms that networks have, each with both its gradients. The drawn cases are
+ * too small and too irregular for a library or a tuned kernel to take. */
+#include "conformance/cases/trial.h"
+
+#include <tenon/tenon.h>
+
+enum { SPATIAL = 3 };
+
+/* Of the image and the filter, outermost first. S stands for the spatial axes. */
+typedef enum layout { NSC_SIO, NSC_OSI, NCS_OIS } layout;
+
+typedef struct form {
+    const char *name;
+    layout order;
+    struct {
+        int64_t batch, groups, channels, features; /* the last two are those of a group */
+    } size;
+    int64_t extents[SPATIAL]; /* 0 for an axis that it lacks */
+    int64_t taps[SPATIAL];
+    struct {
+        int64_t low, high, stride, dilation, spread; /* on every axis */
+    } window;
+    enum { FULL, QUICK, TF32 } use;
+} form;
+
+/* The forms from "plain" on have over four million multiplications. */
+static const form forms[] = {
+    {"depthwise", NSC_SIO, {2, 8, 1, 1}, {9, 14}, {3, 3}, {1, 1, 1, 1, 1}, QUICK},
+    {"depthwise_strided", NSC_SIO, {2, 6, 1, 1}, {10, 22}, {3, 3}, {0, 1, 2, 1, 1}, QUICK},
+    {"depthwise_large", NSC_OSI, {3, 12, 1, 1}, {12, 19}, {7, 7}, {3, 3, 1, 1, 1}, FULL},
+    {"depthwise_long", NSC_SIO, {2, 4, 1, 1}, {75}, {31}, {15, 15, 1, 1, 1}, FULL},
+    {"depthwise_dilated", NSC_SIO, {2, 5, 1, 1}, {11, 13}, {3, 3}, {2, 2, 1, 2, 1}, FULL},
+    {"depthwise_planes", NCS_OIS, {2, 3, 1, 1}, {13, 21}, {5, 5}, {2, 2, 1, 1, 1}, QUICK},
+    {"depthwise_volume", NSC_SIO, {1, 4, 1, 1}, {5, 6, 9}, {3, 3, 3}, {1, 1, 1, 1, 1}, FULL},
+    {"depthwise_transposed", NSC_SIO, {2, 4, 1, 1}, {5, 6}, {4, 4}, {2, 2, 1, 1, 2}, FULL},
+    {"multiplier", NSC_SIO, {2, 3, 1, 4}, {8, 9}, {3, 3}, {1, 1, 1, 1, 1}, FULL},
+    {"plain", NSC_SIO, {2, 1, 32, 40}, {14, 14}, {3, 3}, {1, 1, 1, 1, 1}, QUICK},
+    {"plain_tf32", NSC_OSI, {2, 1, 32, 40}, {14, 14}, {3, 3}, {1, 1, 1, 1, 1}, TF32},
+    {"strided", NSC_SIO, {2, 1, 64, 64}, {16, 16}, {3, 3}, {0, 1, 2, 1, 1}, QUICK},
+    {"shortcut", NSC_SIO, {4, 1, 128, 136}, {16, 16}, {1, 1}, {0, 0, 2, 1, 1}, FULL},
+    {"pointwise", NSC_SIO, {4, 1, 72, 64}, {16, 16}, {1, 1}, {0, 0, 1, 1, 1}, FULL},
+    {"stem", NSC_SIO, {2, 1, 3, 64}, {32, 32}, {7, 7}, {2, 3, 2, 1, 1}, QUICK},
+    {"head", NSC_SIO, {3, 1, 64, 3}, {29, 29}, {3, 3}, {1, 1, 1, 1, 1}, FULL},
+    {"patches", NCS_OIS, {3, 1, 3, 72}, {84, 84}, {14, 14}, {0, 0, 14, 1, 1}, FULL},
+    {"transposed", NSC_SIO, {2, 1, 32, 24}, {7, 7}, {4, 4}, {2, 2, 1, 1, 2}, QUICK},
+    {"transposed_dilated", NSC_SIO, {2, 1, 40, 32}, {8, 8}, {3, 3}, {2, 2, 1, 2, 2}, FULL},
+    {"cropped", NSC_SIO, {2, 1, 48, 48}, {16, 16}, {3, 3}, {-1, -2, 1, 1, 1}, FULL},
+    {"cropped_strided", NSC_SIO, {5, 1, 48, 48}, {20, 20}, {3, 3}, {-1, 0, 2, 1, 1}, FULL},
+    {"planes", NCS_OIS, {2, 1, 35, 37}, {15, 14}, {3, 3}, {1, 1, 1, 1, 1}, FULL},
+    {"causal", NCS_OIS, {2, 1, 48, 64}, {240}, {3}, {8, 0, 1, 4, 1}, FULL},
+    {"sequence", NSC_SIO, {2, 1, 80, 48}, {380}, {3}, {1, 1, 2, 1, 1}, FULL},
+    {"volume", NSC_SIO, {1, 1, 16, 24}, {7, 8, 8}, {3, 3, 3}, {1, 1, 1, 1, 1}, FULL},
+    {"grouped", NSC_SIO, {2, 4, 16, 24}, {13, 13}, {3, 3}, {1, 1, 1, 1, 1}, FULL},
+    {"grouped_planes", NCS_OIS, {4, 16, 4, 4}, {44, 44}, {3, 3}, {0, 1, 2, 1, 1}, FULL},
+};
+
+static const conform_variant special = {.name = "special", .values = CONFORM_SPECIAL};
+
+/* Lists where the outer axis, the channels and the spatial axes lie. */
+static void list_axes(int32_t spatial, int64_t outer, int64_t channels, int64_t first_spatial,
+                      int64_t *out_axes) {
+    out_axes[0] = outer;
+    out_axes[1] = channels;
+    for (int32_t i = 0; i < spatial; i++) {
+        out_axes[2 + i] = first_spatial + i;
+    }
+}
+
+static tn_value operand(conform_trial *trial, int32_t rank, const int64_t *axes, int64_t outer,
+                        int64_t channels, const int64_t *extents) {
+    int64_t shape[2 + SPATIAL];
+    for (int32_t i = 0; i < rank; i++) {
+        shape[axes[i]] = i == 0 ? outer : i == 1 ? channels : extents[i - 2];
+    }
+    return conform_operand(trial, (tn_type){trial->sampler.dtype, rank, shape},
+                           (tn_domain){-1, 1, false});
+}
+
+#define EVERY_AXIS(value) ((const int64_t[SPATIAL]){(value), (value), (value)})
+
+static void build(conform_trial *trial) {
+    const form *given = &forms[trial->origin->parameter];
+    const int32_t spatial = 1 + (given->extents[1] > 0) + (given->extents[2] > 0);
+    const int32_t rank = spatial + 2;
+    int64_t image_axes[2 + SPATIAL];
+    int64_t filter_axes[2 + SPATIAL];
+    const bool is_planar = given->order == NCS_OIS;
+    list_axes(spatial, 0, is_planar ? 1 : rank - 1, is_planar ? 2 : 1, image_axes);
+    memcpy(filter_axes, image_axes, sizeof filter_axes);
+    if (given->order == NSC_SIO) {
+        list_axes(spatial, rank - 1, rank - 2, 0, filter_axes);
+    }
+    const int64_t groups = given->size.groups;
+    const tn_value operands[] = {
+        operand(trial, rank, image_axes, given->size.batch, groups * given->size.channels,
+                given->extents),
+        operand(trial, rank, filter_axes, groups * given->size.features, given->size.channels,
+                given->taps),
+    };
+    const tn_convolution_options options = {
+        .size = sizeof options,
+        .strides = EVERY_AXIS(given->window.stride),
+        .padding_low = EVERY_AXIS(given->window.low),
+        .padding_high = EVERY_AXIS(given->window.high),
+        .input_dilations = EVERY_AXIS(given->window.spread),
+        .kernel_dilations = EVERY_AXIS(given->window.dilation),
+        .feature_groups = groups,
+        .input_axes = image_axes,
+        .kernel_axes = filter_axes,
+        .output_axes = image_axes,
+        .tf32 = given->use == TF32,
+    };
+    tn_value result = tn_convolution(operands[0], operands[1], &options);
+    conform_output_node(trial, result->node);
+    tn_value seed = conform_operand(trial, result->type, (tn_domain){-1, 1, false});
+    tn_value gradients[2];
+    tn_vjp(&result, 1, operands, 2, &seed, gradients);
+    conform_output(trial, gradients[0]);
+    conform_output(trial, gradients[1]);
+    trial->data_sets = 1;
+}
+
+void conform_add_convolution_cases(conform_catalog *catalog) {
+    for (size_t i = 0; i < TN_COUNT_OF(forms); i++) {
+        for (tn_dtype dtype = forms[i].use == TF32 ? TN_F32 : TN_F16; dtype <= TN_F32; dtype++) {
+            conform_case entry = {.dtype = dtype,
+                                  .parameter = (int64_t)i,
+                                  .is_quick = forms[i].use == QUICK && dtype == TN_F32,
+                                  .build = build};
+            const char *type = tn_dtype_name(dtype);
+            conform_catalog_add(catalog, entry, "corner/convolution/%s/%s/dense", forms[i].name,
+                                type);
+            entry.variant = &special;
+            entry.is_quick = forms[i].use == QUICK && dtype == TN_BF16;
+            conform_catalog_add(catalog, entry, "corner/convolution/%s/%s/special", forms[i].name,
+                                type);
+        }
+    }
+}
