@@ -21,8 +21,7 @@ static const tn_kernel *const kernels[] = {
     &tn_cuda_fusion,        &tn_cuda_indexed_fusion, &tn_cuda_batch,
     &tn_cuda_copy,          &tn_cuda_product,        &tn_cuda_gather,
     &tn_cuda_scatter,       &tn_cuda_attention,      &tn_cuda_attention_forward,
-    &tn_cuda_attention_vjp,
-    &tn_cuda_convolution,
+    &tn_cuda_attention_vjp, &tn_cuda_convolution,
 };
 
 static const void *find_extension(const char *name, uint32_t version) {

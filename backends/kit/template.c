@@ -121,10 +121,11 @@ static void define_scattered_vectors(tn_writer *text, const char *name, tn_dtype
                  e < 3 ? ", " : ")\n");
     }
     tn_write(text, "#define %s_element(vector, e) %s_at(vector, e, 1)\n", name, type_names[dtype]);
-    tn_write(text,
-             "#define %s_store(place, floats, first) UNROLL for (int each = 0; each < %d; each++) "
-             "store_%d(%s_address((place) + each * %s_spacing), %s_alone(floats[(first) + each]))\n",
-             name, width, bits, name, name, type_names[dtype]);
+    tn_write(
+        text,
+        "#define %s_store(place, floats, first) UNROLL for (int each = 0; each < %d; each++) "
+        "store_%d(%s_address((place) + each * %s_spacing), %s_alone(floats[(first) + each]))\n",
+        name, width, bits, name, name, type_names[dtype]);
 }
 
 void tn_template_vectors(tn_template *self, const char *name, tn_region region, int32_t width,
@@ -146,9 +147,8 @@ void tn_template_vectors(tn_template *self, const char *name, tn_region region, 
 static void keep_stage(tn_template *self, tn_stage stage) {
     tn_generated *generated = &self->generated;
     const size_t count = (size_t)generated->stage_count + 1;
-    tn_stage *stages = stage.source && stage.arguments
-                           ? realloc(generated->stages, count * sizeof *stages)
-                           : NULL;
+    tn_stage *stages =
+        stage.source && stage.arguments ? realloc(generated->stages, count * sizeof *stages) : NULL;
     if (!stages) {
         free(stage.source);
         free(stage.arguments);
@@ -203,10 +203,10 @@ static bool generate_copy(const tn_template *self, const tn_template_copy *copy,
         &(tn_attribute){.name = "body", .body = &body},
         &(tn_attribute){.name = "reduced", .count = 1, .ints = (const int64_t[]){copy->sums}},
     };
-    const tn_view source = {sizeof source, from,        copy->rank, copy->source.alignment,
-                            copy->shape,   .strides = copy->source_strides};
-    const tn_view target = {sizeof target, to,          copy->rank, copy->target.alignment,
-                            copy->shape,   .strides = copy->target_strides};
+    const tn_view source = {sizeof source,          from,        copy->rank,
+                            copy->source.alignment, copy->shape, .strides = copy->source_strides};
+    const tn_view target = {sizeof target,          to,          copy->rank,
+                            copy->target.alignment, copy->shape, .strides = copy->target_strides};
     const tn_call fusion = {.op = TN_OP_FUSION,
                             .flags = self->extents_vary ? TN_CALL_EXTENTS_VARY : 0,
                             .operand_count = 1,

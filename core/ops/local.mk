@@ -63,6 +63,7 @@ libcore_la_SOURCES += \
 	core/ops/reduce/scan_axis.c core/ops/reduce/scan_axis.h \
 	core/ops/reduce/window.c core/ops/reduce/window.h \
 	core/ops/reduce/window_lowering.c \
+	core/ops/reduce/window_tiles.c core/ops/reduce/window_tiles.h \
 	core/ops/shape/calls.c \
 	core/ops/shape/extents.c \
 	core/ops/shape/shape.c \

@@ -14,7 +14,7 @@ template <int SIZE, bool ALONG_TERMS> struct __align__(16) operand_tile {
     }
 
     /* Lanes 8 * i to 8 * i + 7 name the rows of the i-th of four 8 x 8 matrices. */
-    __device__ void load(uint (&words)[4], int across, int term) {
+    __device__ void load(uint(&words)[4], int across, int term) {
         int row = THREAD_ID % 8;
         load_matrices<!ALONG_TERMS>(words,
                                     ALONG_TERMS ? at(across + row, term) : at(across, term + row));

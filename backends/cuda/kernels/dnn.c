@@ -295,16 +295,15 @@ void tn_dnn_convolve(tn_dnn_graph *graph, const tn_dnn_tensor tensors[TN_CONVOLU
         lists.high[i] = window->high;
     }
     const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
-    cudnnBackendDescriptor_t options =
-        add(graph, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
-            SETTINGS({CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &single},
-                     {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode},
-                     {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &count},
-                     {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, count, lists.low},
-                     {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, count, lists.high},
-                     {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, count, lists.dilations},
-                     {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, count,
-                      lists.strides}));
+    cudnnBackendDescriptor_t options = add(
+        graph, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+        SETTINGS({CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &single},
+                 {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode},
+                 {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &count},
+                 {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, count, lists.low},
+                 {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, count, lists.high},
+                 {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, count, lists.dilations},
+                 {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, count, lists.strides}));
     const struct kind *kind = &kinds[written];
     add_operation(graph, kind->type,
                   SETTINGS(LINK(kind->image, &tensors[TN_IMAGE].descriptor),

@@ -262,7 +262,8 @@ static tn_dnn_demands demands_of(const staging *self, const tn_backend_device *d
         .unwanted_notes = unwanted,
         .is_precompiled = true,
         .is_measured = !device->deterministic && !(self->call->flags & TN_CALL_EXTENTS_VARY),
-        .workspace_limit = SPARE_WORKSPACE + (uint64_t)count_of(image) * tn_dtype_size(image->dtype),
+        .workspace_limit =
+            SPARE_WORKSPACE + (uint64_t)count_of(image) * tn_dtype_size(image->dtype),
         .own_scratch = own_scratch,
     };
 }

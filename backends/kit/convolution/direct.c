@@ -1,5 +1,6 @@
 /* Plans the direct convolution. Its threads work along the last spatial axis, where a span of
- * points and a chunk of taps read overlapping columns of the image, each of which is loaded once. */
+ * points and a chunk of taps read overlapping columns of the image, each of which is loaded once.
+ */
 #include "backends/kit/convolution/kernels.h"
 #include "backends/kit/schedule.h"
 

@@ -48,7 +48,8 @@
     }
 
 #if WRITES_FILTER
-/* Each of PARTS sums its share of ALL_TILES into `sums`, [part, taps..., channel, group, feature]. */
+/* Each of PARTS sums its share of ALL_TILES into `sums`, [part, taps..., channel, group, feature].
+ */
 KERNEL {
     FOR_EACH_ITEM(item, ITEMS) {
         uint rest = item;

@@ -13,10 +13,11 @@
     TAKE_DIGIT(tap_0, number, FILTER_0)
 
 #define MEETS(i) PLACE(i, point_##i, tap_##i)
-#define MEETS_ELEMENT (IS_ELEMENT(0, MEETS(0)) && IS_ELEMENT(1, MEETS(1)) && IS_ELEMENT(2, MEETS(2)))
+#define MEETS_ELEMENT                                                                              \
+    (IS_ELEMENT(0, MEETS(0)) && IS_ELEMENT(1, MEETS(1)) && IS_ELEMENT(2, MEETS(2)))
 
 #define FILTER_AT(channel)                                                                         \
-    (feature * FILTER_OUTER + group * FILTER_GROUP + (channel) * FILTER_CHANNEL +                  \
+    (feature * FILTER_OUTER + group * FILTER_GROUP + (channel)*FILTER_CHANNEL +                    \
      tap_0 * FILTER_STEP_0 + tap_1 * FILTER_STEP_1 + tap_2 * FILTER_STEP_2)
 #define RESPONSE_AT                                                                                \
     (batch * RESPONSE_OUTER + group * RESPONSE_GROUP + feature * RESPONSE_CHANNEL +                \

@@ -133,10 +133,11 @@ void tn_convolution_define(tn_template *stages, const tn_convolution_problem *pr
         tn_template_constant(stages, tn_phrase_of("SPREAD_%d", i).text, window->spread);
         tn_template_number(stages, tn_phrase_of("LOW_%d", i).text, window->low);
     }
-    tn_write(&stages->definitions, "%s",
-             "#define PLACE(i, point, tap) ((point) * STRIDE_##i + (tap) * DILATION_##i - LOW_##i)\n"
-             "#define IS_ELEMENT(i, place) (uint(place) <= uint((IMAGE_##i - 1) * SPREAD_##i) && "
-             "uint(place) % uint(SPREAD_##i) == 0u)\n");
+    tn_write(
+        &stages->definitions, "%s",
+        "#define PLACE(i, point, tap) ((point) * STRIDE_##i + (tap) * DILATION_##i - LOW_##i)\n"
+        "#define IS_ELEMENT(i, place) (uint(place) <= uint((IMAGE_##i - 1) * SPREAD_##i) && "
+        "uint(place) % uint(SPREAD_##i) == 0u)\n");
 }
 
 /* ---- Lanes ---- */
@@ -166,9 +167,9 @@ tn_convolution_lanes tn_convolution_define_lanes(tn_template *stages, const tn_c
                          : part == TN_FILTER ? TN_AXIS_OUTER
                                              : TN_AXIS_CHANNEL;
         const bool is_shared = part == TN_IMAGE && !lanes.cross_groups;
-        const bool is_whole = !is_shared && tn_region_has_vectors(region, tensor->strides,
-                                                                  TN_CONVOLUTION_AXES, axis,
-                                                                  lanes.width);
+        const bool is_whole =
+            !is_shared &&
+            tn_region_has_vectors(region, tensor->strides, TN_CONVOLUTION_AXES, axis, lanes.width);
         tn_template_vectors(stages, names[part], region, lanes.width,
                             is_shared ? 0 : tensor->strides[axis], is_whole);
     }

@@ -72,8 +72,7 @@ static int64_t choose_parts(const tn_dialect *dialect, int64_t tiles, int64_t st
     const int64_t to_fill = (int64_t)dialect->compute_units * WORKGROUPS_PER_UNIT / tiles;
     const int64_t most = steps / LEAST_STEPS_PER_PART;
     const int64_t wanted = to_fill < most ? to_fill : most;
-    const int64_t least =
-        dialect->longest_walk ? tn_divide_up(steps, dialect->longest_walk) : 1;
+    const int64_t least = dialect->longest_walk ? tn_divide_up(steps, dialect->longest_walk) : 1;
     return tn_divide_up(steps, tn_divide_up(steps, wanted > least ? wanted : least));
 }
 
@@ -96,7 +95,8 @@ void tn_convolution_add_tiled(tn_template *stages, const tn_call *call,
     const int64_t parts = choose_parts(stages->dialect, tiles, steps);
     tn_region target = tn_convolution_region(call, &result);
     if (parts > 1) {
-        target = tn_convolution_parts(stages, &problem.tensors[TN_RESPONSE], TN_AXIS_CHANNEL, parts);
+        target =
+            tn_convolution_parts(stages, &problem.tensors[TN_RESPONSE], TN_AXIS_CHANNEL, parts);
     }
     tn_convolution_define(stages, &problem);
     define_operands(stages, call, &problem);

@@ -1,6 +1,7 @@
 /* A convolution of an input that a pad has spread out with zeros is one of a dilated input, which
- * lowers without multiplying them. */
+ * lowers without multiplying them. The same goes for a reduction over windows. */
 #include "core/compile/rewrite/pattern.h"
+#include "core/ops/combining.h"
 #include "core/ops/linalg/convolution.h"
 
 #include <math.h>
@@ -42,6 +43,36 @@ bool tn_dilate_padded_input(tn_rewriter *rewriter, const tn_node *node, tn_value
     }
     if (spreads && out_results) {
         out_results[0] = tn_convolution_emit(pad->operands[0], node->operands[1], &form);
+    }
+    return spreads;
+}
+
+bool tn_dilate_padded_window(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results) {
+    (void)rewriter;
+    const tn_node *pad = node->operands[0]->node;
+    tn_combiner combiner = tn_node_combiner(node);
+    if (pad->def->number != TN_OP_PAD || !tn_combiner_op(combiner) ||
+        !tn_combiner_is_identity(combiner, pad->operands[1]) ||
+        !tn_combiner_is_identity(combiner, node->operands[1])) {
+        return false;
+    }
+    tn_geometry own = tn_node_geometry(node);
+    tn_geometry window = own;
+    window.low = tn_node_dims(pad, "edge_padding_low");
+    window.high = tn_node_dims(pad, "edge_padding_high");
+    const int64_t *gaps = tn_node_ints(pad, "interior_padding", NULL);
+    bool spreads = false;
+    for (int32_t axis = 0; axis < own.sizes.count; axis++) {
+        if (own.base_dilations.at[axis] != 1 || own.low.at[axis] != 0 || own.high.at[axis] != 0) {
+            return false;
+        }
+        window.base_dilations.at[axis] = gaps[axis] + 1;
+        spreads |= gaps[axis] > 0;
+    }
+    if (spreads && out_results) {
+        tn_node *spread = tn_emit_reduce_window(TN_VALUES(pad->operands[0], node->operands[1]),
+                                                &window, TN_INT("combiner", combiner));
+        out_results[0] = tn_result(tn_node_graph(node), spread, 0);
     }
     return spreads;
 }

@@ -2,6 +2,7 @@
 
 const tn_pattern_row tn_patterns[] = {
     {TN_OP_CONVOLUTION, tn_dilate_padded_input, TN_OP_PAD},
+    {TN_OP_REDUCE_WINDOW, tn_dilate_padded_window, TN_OP_PAD},
     {TN_OP_WHILE, tn_hoist_from_loop, 0},
     {TN_OP_REPEAT, tn_hoist_from_loop, 0},
     {TN_OP_SCAN, tn_hoist_from_loop, 0},

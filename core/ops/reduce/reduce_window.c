@@ -2,7 +2,7 @@
 #include "core/autodiff/rules.h"
 #include "core/ops/combining.h"
 #include "core/ops/indexing/row_numbers.h"
-#include "core/ops/reduce/window.h"
+#include "core/ops/reduce/window_tiles.h"
 #include "core/ops/table.h"
 
 static tn_value reduce_named(tn_value x, tn_value initial, const tn_geometry *geometry,
@@ -71,19 +71,29 @@ static tn_value keeps_first_extreme(tn_value picked, tn_value next, const tn_nod
 /* The tangent of the first extreme element, or of the initial value where that is beyond all. */
 static tn_value extreme_tangent(const tn_node *node, const tn_value *tangents) {
     tn_graph *graph = tn_node_graph(node);
+    tn_value x = node->operands[0];
     tn_value result = &node->results[0];
     tn_geometry geometry = tn_node_geometry(node);
-    tn_node *pick = tn_window_pick(node->operands[0], &geometry, keeps_first_extreme, node);
-    tn_value picked = tn_result(graph, pick, 0);
-    tn_value position = tn_result(graph, pick, 1);
-    tn_value won = tn_compare_scalar(position, TN_GE, 0);
+    tn_window_tiling tiling;
+    bool is_tiled = tn_tile_windows(graph, &geometry, tn_value_dims(x), &tiling);
+    tn_value picked = NULL;
+    tn_value place = NULL;
+    if (is_tiled) {
+        place = tn_pick_taps(&tiling, x, keeps_first_extreme, node, &picked);
+    } else {
+        tn_node *pick = tn_window_pick(x, &geometry, keeps_first_extreme, node);
+        picked = tn_result(graph, pick, 0);
+        place = tn_result(graph, pick, 1);
+    }
+    tn_value won = tn_compare_scalar(place, TN_GE, 0);
     if (!tn_combiner_is_identity(tn_node_combiner(node), node->operands[1])) {
         won = tn_and(won, tn_or(tn_compare(picked, TN_EQ, result), tn_is_nan(picked)));
     }
     tn_value tangent = tangents[1] ? tn_mask(tn_not(won), tangents[1]) : NULL;
     if (tangents[0]) {
         tn_value read =
-            tn_gather_rows(tn_unsqueeze(flattened(tangents[0]), 1), flattened(position));
+            is_tiled ? tn_read_taps(&tiling, tangents[0], place)
+                     : tn_gather_rows(tn_unsqueeze(flattened(tangents[0]), 1), flattened(place));
         read = tn_reshape(read, result->type.shape, (size_t)result->type.rank);
         tangent = tn_tangent_add(tangent, tn_mask(won, read));
     }
@@ -246,7 +256,8 @@ static tn_value keeps_selected(tn_value picked, tn_value next, const tn_node *no
     if (arguments) {
         arguments[0] = picked;
         arguments[1] = next;
-        tn_block_inline(graph, tn_node_block(node, "select"), arguments, &keeps);
+        tn_block_apply_elementwise(graph, tn_node_block(node, "select"), arguments,
+                                   next->type.shape, (size_t)next->type.rank, &keeps);
     }
     return keeps;
 }
@@ -262,6 +273,14 @@ static void decompose_select_and_scatter(const tn_node *node, tn_value *out_resu
         return;
     }
     tn_geometry geometry = tn_node_geometry(node);
+    tn_window_tiling tiling;
+    if (tn_tile_windows(graph, &geometry, tn_value_dims(x), &tiling)) {
+        tn_value picked = NULL;
+        tn_value taps = tn_pick_taps(&tiling, x, keeps_selected, node, &picked);
+        out_results[0] =
+            tn_combine_into_taps(&tiling, node, node->operands[1], taps, node->operands[2]);
+        return;
+    }
     tn_value position = tn_result(graph, tn_window_pick(x, &geometry, keeps_selected, node), 1);
     operands[0] = flattened(out_results[0]);
     operands[1] = flattened(position);

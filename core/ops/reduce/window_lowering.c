@@ -3,7 +3,7 @@
 #include "core/ops/combining.h"
 #include "core/ops/indexing/row_numbers.h"
 #include "core/ops/reduce/scan_axis.h"
-#include "core/ops/reduce/window.h"
+#include "core/ops/reduce/window_tiles.h"
 
 enum { LONGEST_CHAIN = 32 }; /* a window of up to this many elements is one chain of slices */
 
@@ -166,6 +166,31 @@ static bool reduce_cumulative(const lowering *state, const tn_geometry *geometry
     return true;
 }
 
+/* ---- A dilated input ---- */
+
+/* With no strides, as in the gradient of an average, each input is a window over the results. NULL
+ * if the node is not of that form. */
+static tn_value reduce_dilated(const tn_node *node, const tn_geometry *geometry) {
+    tn_graph *graph = tn_node_graph(node);
+    tn_combiner combiner = tn_node_combiner(node);
+    tn_type input = node->operands[0]->type;
+    tn_type result = node->results[0].type;
+    bool is_dilated = false;
+    for (int32_t axis = 0; axis < input.rank; axis++) {
+        is_dilated |= geometry->base_dilations.at[axis] > 1;
+    }
+    if (!is_dilated || !tn_combiner_op(combiner) || tn_type_is_empty(input) ||
+        !tn_combiner_is_identity(combiner, node->operands[1])) {
+        return NULL;
+    }
+    tn_geometry back = tn_geometry_transposed(graph, geometry, input.shape);
+    tn_window_tiling tiling;
+    if (!tn_tile_windows(graph, &back, tn_dims_from(result.shape, (size_t)result.rank), &tiling)) {
+        return NULL;
+    }
+    return tn_combine_into_taps(&tiling, node, node->operands[0], NULL, node->operands[1]);
+}
+
 /* ---- The whole op ---- */
 
 static void pad_inputs(const lowering *state, const tn_geometry *geometry, tn_value *values,
@@ -214,6 +239,10 @@ void tn_decompose_reduce_window(const tn_node *node, tn_value *out_results) {
     tn_geometry geometry = tn_node_geometry(node);
     if (!tn_shape_is_known(tn_dims_type(0, &geometry.sizes))) {
         tn_rule_fail(node, "this derivative needs a window whose size is a number");
+    }
+    out_results[0] = reduce_dilated(node, &geometry);
+    if (out_results[0]) {
+        return;
     }
     tn_value *values = TN_GRAPH_NEW(graph, tn_value, 3 * count);
     if (!values) {

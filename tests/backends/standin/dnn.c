@@ -120,11 +120,11 @@ static convolution read_operation(const descriptor *operation, const descriptor 
         {NAME(BWD_FILTER_X), NAME(BWD_FILTER_DW), NAME(BWD_FILTER_DY), NAME(BWD_FILTER_CONV_DESC)},
         {NAME(FORWARD_X), NAME(FORWARD_W), NAME(FORWARD_Y), NAME(FORWARD_CONV_DESC)}};
     convolution call = {
-        .written =
-            operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR ? RESPONSE
-            : operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR
-                ? IMAGE
-                : FILTER};
+        .written = operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR
+                       ? RESPONSE
+                   : operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR
+                       ? IMAGE
+                       : FILTER};
     const descriptor *options = linked(operation, names[call.written][PARTS]);
     const int64_t spatial = *list(options, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS);
     read_spatial(options, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, spatial, 1, call.strides);
@@ -160,7 +160,8 @@ static bool is_supported(const convolution *call) {
             return false;
         }
     }
-    return tensors[IMAGE].type != CUDNN_DATA_HALF && tensors[RESPONSE].shape[1] == tensors[FILTER].shape[0];
+    return tensors[IMAGE].type != CUDNN_DATA_HALF &&
+           tensors[RESPONSE].shape[1] == tensors[FILTER].shape[0];
 }
 
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t given) {
@@ -262,10 +263,11 @@ static void add_products(const convolution *call, int64_t number, double *const 
         return;
     }
     for (int64_t k = 0; k < features; k++) {
-        const int64_t first = places[IMAGE] + number * tensors[IMAGE].strides[0] +
-                              k / (features / groups) * channels;
+        const int64_t first =
+            places[IMAGE] + number * tensors[IMAGE].strides[0] + k / (features / groups) * channels;
         double *weights = numbers[FILTER] + places[FILTER] + k * tensors[FILTER].strides[0];
-        double *y = numbers[RESPONSE] + places[RESPONSE] + number * tensors[RESPONSE].strides[0] + k;
+        double *y =
+            numbers[RESPONSE] + places[RESPONSE] + number * tensors[RESPONSE].strides[0] + k;
         for (int64_t c = 0; c < channels; c++) {
             const double x = is_inside ? numbers[IMAGE][first + c] : 0;
             if (call->written == RESPONSE) {
@@ -307,6 +309,6 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     call.is_wrong = plan->engine == 0;
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     ((__typeof__(standin_submit) *)dlsym(driver, "standin_submit"))(run_convolution, &call,
-                                                                     sizeof call);
+                                                                    sizeof call);
     return CUDNN_STATUS_SUCCESS;
 }
