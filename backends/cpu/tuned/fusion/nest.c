@@ -4,6 +4,8 @@
 
 /* Lanes along an axis shorter than this would be mostly idle. */
 enum { SHORTEST_COLUMNS = 9, TRANSPOSED_COLUMNS = 32, ROWS_PER_COLUMN_FOLD = 4 };
+/* In a smaller tile, a step takes longer to start than to run. */
+enum { FEWEST_TILE_POINTS = 256 };
 
 /* An axis before it has its place. */
 typedef struct axis {
@@ -97,24 +99,29 @@ static int32_t find_columns(const axis_list *list) {
     return longest;
 }
 
-/* An axis along which a transposed stream is contiguous, else the nearest. */
-static int32_t find_rows(const axis_list *list, bool must_be_reduced) {
-    int32_t nearest = -1;
+/* An axis along which a transposed stream is contiguous, else the nearest. One that would make a
+ * tiny tile gives way to the nearest that would not, or to the longest. */
+static int32_t find_rows(const axis_list *list, bool must_be_reduced, int64_t columns) {
+    int32_t best = -1;
+    int64_t best_points = 0;
     for (int32_t i = list->count - 1; i >= 0; i--) {
         if (must_be_reduced && !list->axes[i].reduced) {
             continue;
         }
-        if (list->axes[i].contiguous) {
+        const int64_t points = cpu_min(list->axes[i].extent * columns, FEWEST_TILE_POINTS);
+        if (list->axes[i].contiguous && points == FEWEST_TILE_POINTS) {
             return i;
         }
-        nearest = nearest < 0 ? i : nearest;
+        best = points > best_points ? i : best;
+        best_points = cpu_max(points, best_points);
     }
-    return nearest;
+    return best;
 }
 
 static void place_axes(cpu_nest *nest, axis_list *list) {
     axis columns = take_axis(list, find_columns(list));
-    const axis rows = take_axis(list, find_rows(list, nest->reduces && !columns.reduced));
+    const axis rows =
+        take_axis(list, find_rows(list, nest->reduces && !columns.reduced, columns.extent));
     columns.reduced |= !nest->reduces;
     nest->transposes = rows.contiguous;
     list->axes[list->count++] = rows;
