@@ -13,13 +13,8 @@ static tn_backend_device the_device;
 
 static int32_t supports(tn_backend_device *device, const tn_call *call) {
     (void)device;
-    /* A convolution of a dilated input is left to the core, so that its zeros are not counted. */
-    int32_t count = 0;
-    const int64_t *dilations = tn_call_ints(call, "lhs_dilation", &count);
-    for (int32_t i = 0; i < count; i++) {
-        if (dilations[i] > 1) {
-            return 0;
-        }
+    if (call->op == TN_OP_CONVOLUTION) {
+        return call->operands[0]->dtype >= TN_F16 && call->operands[0]->dtype <= TN_F32;
     }
     const tn_body *body = tn_call_body(call, "body");
     for (int32_t i = 0; body && i < body->node_count; i++) {

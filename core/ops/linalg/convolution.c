@@ -141,8 +141,13 @@ static double convolution_flops(const tn_node *node) {
         return 0;
     }
     int64_t features = kernel.shape[tn_node_dims(node, "kernel_dimensions").at[TN_OUTPUT_FEATURE]];
-    int64_t terms = tn_type_count(kernel) / features;
-    return 2 * (double)terms * (double)tn_type_count(node->results[0].type);
+    double terms = (double)tn_type_count(kernel) / (double)features;
+    /* The zeros of a dilated input do not count. */
+    tn_dims dilations = tn_node_dims_or(node, "lhs_dilation", kernel.rank - TN_SPATIAL, 1);
+    for (int32_t i = 0; i < dilations.count; i++) {
+        terms /= (double)dilations.at[i];
+    }
+    return 2 * terms * (double)tn_type_count(node->results[0].type);
 }
 
 tn_value tn_forward_kernel(tn_value kernel, const tn_convolution_form *form) {

@@ -133,15 +133,19 @@ static const struct {
     int64_t stride;
 } windows[] = {{16, 16}, {3, 2}, {4, 2}, {7, 4}};
 
+/* Meta has a kernel for the first, and leaves the second to the decomposition. */
+static const tn_dtype planned_types[] = {TN_F32, TN_F64};
+
 START_TEST(each_gradient_costs_about_what_the_convolution_does) {
+    const tn_dtype dtype = planned_types[_i % 2];
+    const int64_t size = windows[_i / 2].size;
     device = test_device("meta");
     graph = tn_graph_new();
-    const int64_t strides[] = {windows[_i].stride, windows[_i].stride};
-    tn_value x = INPUT(TN_F32, 2, 64, 224, 224);
-    tn_value kernel =
-        tn_input(graph, "kernel", TN_F32, TN_SHAPE(64, 64, windows[_i].size, windows[_i].size));
+    const int64_t strides[] = {windows[_i / 2].stride, windows[_i / 2].stride};
+    tn_value x = INPUT(dtype, 2, 64, 224, 224);
+    tn_value kernel = tn_input(graph, "kernel", dtype, TN_SHAPE(64, 64, size, size));
     tn_value y = tn_convolution(x, kernel, TN_OPTIONS(tn_convolution_options, .strides = strides));
-    tn_value seed = tn_input(graph, "seed", TN_F32, tn_value_shape(y), 4);
+    tn_value seed = tn_input(graph, "seed", dtype, tn_value_shape(y), 4);
     tn_report forward = plan(y);
     for (int i = 0; i < 2; i++) {
         tn_report backward = plan(tn_grad(total(tn_mul(y, seed)), i == 0 ? x : kernel));
@@ -155,8 +159,9 @@ START_TEST(the_zeros_of_an_explicit_pad_are_not_multiplied) {
     device = test_device("meta");
     graph = tn_graph_new();
     const int64_t edges[] = {0, 0, 7};
-    tn_value x = tn_pad(INPUT(TN_F32, 1, 64, 1000), NULL, edges, edges, edges, 3);
-    tn_value y = tn_convolution(x, tn_input(graph, "kernel", TN_F32, TN_SHAPE(64, 64, 8)), NULL);
+    tn_value x = tn_pad(INPUT(planned_types[_i], 1, 64, 1000), NULL, edges, edges, edges, 3);
+    tn_value y =
+        tn_convolution(x, tn_input(graph, "kernel", planned_types[_i], TN_SHAPE(64, 64, 8)), NULL);
     ck_assert_double_lt(plan(y).flops, 1.1 * 2 * 1000 * 64 * 64 * 8);
 }
 END_TEST
@@ -167,7 +172,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, any_geometry_gives_the_references_values_and_nans, 0, 20);
     tcase_add_test(tcase, an_explicit_pad_gives_the_references_values);
     tcase_add_loop_test(tcase, each_gradient_costs_about_what_the_convolution_does, 0,
-                        TN_COUNT_OF(windows));
-    tcase_add_test(tcase, the_zeros_of_an_explicit_pad_are_not_multiplied);
+                        2 * TN_COUNT_OF(windows));
+    tcase_add_loop_test(tcase, the_zeros_of_an_explicit_pad_are_not_multiplied, 0, 2);
     return suite;
 }
