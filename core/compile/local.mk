@@ -23,6 +23,8 @@ libcore_la_SOURCES += \
 	core/compile/lower/effects.c \
 	core/compile/lower/equality.c \
 	core/compile/lower/interleave.c \
+	core/compile/lower/induction.c core/compile/lower/induction.h \
+	core/compile/lower/loops.c \
 	core/compile/lower/lower.c core/compile/lower/lower.h \
 	core/compile/lower/lowering.h \
 	core/compile/lower/old_reads.c \
@@ -31,10 +33,12 @@ libcore_la_SOURCES += \
 	core/compile/lower/simplify.c \
 	core/compile/lower/sparse_sums.c \
 	core/compile/lower/views.c \
+	core/compile/lower/windows.c \
 	core/compile/memory/bodies.c \
 	core/compile/memory/memory.h \
 	core/compile/memory/place.c \
 	core/compile/prepare/prepare.c core/compile/prepare/prepare.h \
+	core/compile/prepare/segments.c \
 	core/compile/rewrite/argmax.c \
 	core/compile/rewrite/associative_scan.c \
 	core/compile/rewrite/copy.c core/compile/rewrite/copy.h \
@@ -52,4 +56,5 @@ libcore_la_SOURCES += \
 	core/compile/rewrite/rewrite.c core/compile/rewrite/rewrite.h \
 	core/compile/schedule/in_place.c \
 	core/compile/schedule/order.c \
-	core/compile/schedule/schedule.h
+	core/compile/schedule/schedule.h \
+	core/compile/schedule/swaps.c

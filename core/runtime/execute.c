@@ -31,45 +31,23 @@ tn_status tn_launch(tn_device *device, const tn_step *step) {
     return tn_status_prefix(tn_device_status(device, code), "running %s", step->call->name);
 }
 
-static tn_status run_child(const tn_executable *parent, const tn_step *step, size_t index,
-                           uint64_t key) {
-    const tn_child *child = &step->children[index];
-    tn_executable *executable = child->executable;
-    for (size_t slot = 0; slot < executable->first_constant; slot++) {
-        executable->bindings[slot] = resolve(parent, step->locations[child->locations[slot]]);
-    }
-    return tn_execute(executable, key);
-}
-
-static tn_status read_place(const tn_executable *executable, tn_location place, void *target,
-                            size_t bytes) {
-    tn_binding binding = resolve(executable, place);
-    return tn_device_copy_out(executable->device, binding.buffer, binding.offset, target, bytes);
-}
-
-static tn_status run_while(const tn_executable *executable, const tn_step *step, uint64_t key) {
-    const tn_child *condition = &step->children[0];
-    tn_location answer =
-        step->locations[condition->locations[condition->executable->output_slots[0]]];
-    for (;;) {
-        uint8_t goes_on = 0;
-        TN_TRY(run_child(executable, step, 0, key));
-        TN_TRY(read_place(executable, answer, &goes_on, sizeof(goes_on)));
-        if (!goes_on) {
-            return NULL;
-        }
-        TN_TRY(run_child(executable, step, 1, key));
+void tn_bind_child(const tn_executable *parent, const tn_step *step, const tn_child *child) {
+    for (size_t slot = 0; slot < child->executable->first_constant; slot++) {
+        child->executable->bindings[slot] = resolve(parent, step->locations[child->locations[slot]]);
     }
 }
 
 static tn_status run_case(const tn_executable *executable, const tn_step *step, uint64_t key) {
     uint32_t index = 0;
-    TN_TRY(read_place(executable, step->locations[0], &index, sizeof(index)));
-    return run_child(executable, step, index < step->child_count ? index : step->child_count - 1,
-                     key);
+    tn_binding place = resolve(executable, step->locations[0]);
+    TN_TRY(tn_device_copy_out(executable->device, place.buffer, place.offset, &index, sizeof(index)));
+    const tn_child *branch =
+        &step->children[index < step->child_count ? index : step->child_count - 1];
+    tn_bind_child(executable, step, branch);
+    return tn_execute(branch->executable, key);
 }
 
-static tn_status run_step(const tn_executable *executable, const tn_step *step, uint64_t key) {
+static tn_status run_step(const tn_executable *executable, tn_step *step, uint64_t key) {
     tn_device *device = executable->device;
     bind_views(executable, step);
     switch (step->kind) {
@@ -83,19 +61,16 @@ static tn_status run_step(const tn_executable *executable, const tn_step *step, 
     case TN_STEP_HOST:
         return step->def->run_on_host(device, step->call, step->object);
     case TN_STEP_WHILE:
-        return run_while(executable, step, key);
+        return tn_run_while(executable, step, key);
     case TN_STEP_CASE:
         return run_case(executable, step, key);
     case TN_STEP_REPEAT:
-        for (int64_t i = 0; i < step->repeats; i++) {
-            TN_TRY(run_child(executable, step, 0, key));
-        }
-        break;
+        return tn_run_repeat(executable, step, key);
     }
     return NULL;
 }
 
-static tn_status run_steps(const tn_executable *executable, const tn_segment *segment,
+tn_status tn_execute_steps(const tn_executable *executable, const tn_segment *segment,
                            uint64_t key) {
     for (size_t i = 0; i < segment->count; i++) {
         TN_TRY(run_step(executable, &executable->steps.items[segment->first + i], key));
@@ -103,11 +78,10 @@ static tn_status run_steps(const tn_executable *executable, const tn_segment *se
     return NULL;
 }
 
-static tn_status record(const tn_executable *executable, const tn_segment *segment,
-                        struct tn_recording *recording) {
-    tn_device *device = executable->device;
+static tn_status record(tn_device *device, struct tn_recording *recording, tn_launcher launch,
+                        const void *context) {
     TN_TRY(tn_device_status(device, device->replay.begin(device->handle)));
-    tn_status status = run_steps(executable, segment, recording->key);
+    tn_status status = launch(context);
     tn_status ending =
         tn_device_status(device, device->replay.end(device->handle, &recording->handle));
     tn_status_free(status ? ending : NULL);
@@ -116,9 +90,10 @@ static tn_status record(const tn_executable *executable, const tn_segment *segme
 }
 
 /* Bindings are recorded when they come a second time: those that never do would not repay it. */
-static tn_status replay(const tn_executable *executable, tn_segment *segment, uint64_t key) {
-    tn_device *device = executable->device;
+tn_status tn_replay(tn_device *device, tn_segment *segment, uint64_t key, tn_launcher launch,
+                    const void *context) {
     struct tn_recording *recording = NULL;
+    key |= 1;
     for (size_t i = 0; i < TN_RECORDINGS; i++) {
         recording = segment->recordings[i].key == key ? &segment->recordings[i] : recording;
     }
@@ -126,27 +101,39 @@ static tn_status replay(const tn_executable *executable, tn_segment *segment, ui
         recording = &segment->recordings[segment->next_entry++ % TN_RECORDINGS];
         recording->key = key;
         recording->is_current = false;
-        return run_steps(executable, segment, key);
+        return launch(context);
     }
-    tn_status status = recording->is_current ? NULL : record(executable, segment, recording);
+    tn_status status = recording->is_current ? NULL : record(device, recording, launch, context);
     if (status && !device->lost) {
         tn_log_message(TN_LOG_WARNING, "cannot record a segment, which will run without replay: %s",
                        tn_status_message(status));
         tn_status_free(status);
         segment->is_replayable = false;
-        return run_steps(executable, segment, key);
+        return launch(context);
     }
     return status
                ? status
                : tn_device_status(device, device->replay.replay(device->handle, recording->handle));
 }
 
+typedef struct bound_segment {
+    const tn_executable *executable;
+    const tn_segment *segment;
+} bound_segment;
+
+/* The loops in a segment that is replayed record nothing themselves, so they need no key. */
+static tn_status launch_segment(const void *context) {
+    const bound_segment *self = context;
+    return tn_execute_steps(self->executable, self->segment, 0);
+}
+
 tn_status tn_execute(tn_executable *executable, uint64_t key) {
-    bool is_watched = executable->device->verifies || executable->device->trace_file;
     for (size_t i = 0; i < executable->segments.count; i++) {
         tn_segment *segment = &executable->segments.items[i];
-        TN_TRY(segment->is_replayable && !is_watched ? replay(executable, segment, key | 1)
-                                                     : run_steps(executable, segment, key));
+        TN_TRY(tn_may_replay(executable, segment)
+                   ? tn_replay(executable->device, segment, key, launch_segment,
+                               &(bound_segment){executable, segment})
+                   : tn_execute_steps(executable, segment, key));
     }
     return NULL;
 }

@@ -3,6 +3,7 @@ libcore_la_SOURCES += \
 	core/runtime/bind.c \
 	core/runtime/eval.c \
 	core/runtime/execute.c core/runtime/execute.h \
+	core/runtime/loop.c \
 	core/runtime/mirror.c core/runtime/mirror.h \
 	core/runtime/program.c core/runtime/program.h \
 	core/runtime/report.c \

@@ -83,7 +83,7 @@ static void add_work(const tn_executable *executable, double times, tn_report *r
     for (size_t i = executable->first_constant; i < executable->slots.count; i++) {
         report->other_bytes += executable->slots.items[i].bytes;
     }
-    for (size_t i = 0; i < executable->steps.count; i++) {
+    for (size_t i = 0; i < executable->steps.count - executable->swap_count; i++) {
         const tn_step *step = &executable->steps.items[i];
         const tn_call *call = step->call;
         add_children(step, times, report);

@@ -12,10 +12,10 @@ enum {
 };
 
 static uint64_t count_replayed_kernels(const tn_executable *executable) {
-    uint64_t count = 0;
+    uint64_t count = executable->batch.is_replayable ? executable->batch.count : 0;
     for (size_t i = 0; i < executable->segments.count; i++) {
         const tn_segment *segment = &executable->segments.items[i];
-        count += segment->is_replayable ? segment->count : 0;
+        count += segment->is_replayable ? segment->launches : 0;
     }
     for (size_t i = 0; i < executable->children.count; i++) {
         count += count_replayed_kernels(executable->children.items[i]);

@@ -262,12 +262,19 @@ static tn_status add_bodies(planner *self, const tn_control *control, tn_step *s
                  : op == TN_OP_WHILE ? TN_STEP_WHILE
                                      : TN_STEP_REPEAT;
     step->repeats = control->repeats;
+    step->may_overrun = control->may_overrun;
+    step->window_count = control->windows.count;
+    step->windows = tn_arena_copy(self->maker.arena, control->windows.items, step->window_count,
+                                  sizeof(tn_slot_window));
     step->children = TN_NEW(self->maker.arena, tn_child, control->body_count);
     for (; step->children && step->child_count < control->body_count; step->child_count++) {
         TN_TRY(
             add_body(self, control->bodies[step->child_count], &step->children[step->child_count]));
     }
-    return step->children ? NULL : tn_out_of_memory();
+    if (step->children && op != TN_OP_CASE) {
+        self->plan->bodies.items[self->plan->bodies.count - 1]->is_loop_body = true;
+    }
+    return self->maker.arena->failed ? tn_out_of_memory() : NULL;
 }
 
 /* This waits for the last attempt, or the attempts of nested bodies would multiply. */

@@ -18,14 +18,11 @@ static void release_steps(tn_executable *executable) {
     }
 }
 
-static void release_recordings(tn_executable *executable) {
-    tn_device *device = executable->device;
-    for (size_t i = 0; i < executable->segments.count * TN_RECORDINGS; i++) {
-        void *handle =
-            executable->segments.items[i / TN_RECORDINGS].recordings[i % TN_RECORDINGS].handle;
-        if (handle) {
+static void release_recordings(tn_device *device, const tn_segment *segment) {
+    for (size_t i = 0; i < TN_RECORDINGS; i++) {
+        if (segment->recordings[i].handle) {
             tn_status_free(tn_device_drain(device));
-            device->replay.release(device->handle, handle);
+            device->replay.release(device->handle, segment->recordings[i].handle);
         }
     }
 }
@@ -35,7 +32,10 @@ void tn_executable_free(tn_executable *executable) {
         return;
     }
     tn_device_lock(executable->device);
-    release_recordings(executable);
+    for (size_t i = 0; i < executable->segments.count; i++) {
+        release_recordings(executable->device, &executable->segments.items[i]);
+    }
+    release_recordings(executable->device, &executable->batch);
     release_steps(executable);
     tn_device_unlock(executable->device);
     for (size_t i = 0; i < executable->children.count; i++) {

@@ -67,14 +67,19 @@ typedef struct tn_step {
     tn_child *children;
     size_t child_count;
     int64_t repeats;
+    const tn_slot_window *windows;
+    size_t window_count;
+    bool may_overrun;    /* as in tn_control */
+    int64_t last_length; /* the steps that a loop with a condition took when it last ran */
 } tn_step;
 
 #define TN_RECORDINGS 4
 
-/* Kernels in a row, which the plugin can replay, or else one step. */
+/* Kernels and counted loops of them in a row, which the plugin can replay, or else one step. */
 typedef struct tn_segment {
     size_t first;
     size_t count;
+    uint64_t launches; /* 0 if it cannot be recorded */
     bool is_replayable;
     size_t next_entry;
     struct tn_recording {
@@ -90,6 +95,10 @@ struct tn_executable {
     tn_probe probe;
     TN_VECTOR(tn_step) steps;
     TN_VECTOR(tn_segment) segments;
+    /* Of a loop's body. Its last `swap_count` steps are copies in no segment, whose two slots trade
+     * memory after each step instead. The `count` of `batch` is in steps of the loop. */
+    size_t swap_count;
+    tn_segment batch;
     TN_VECTOR(tn_slot) slots;
     TN_VECTOR(tn_executable *) children;
     TN_VECTOR(tn_object *) objects;

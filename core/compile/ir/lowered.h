@@ -50,6 +50,13 @@ typedef struct tn_view_node {
     int64_t numbers[]; /* the shape, then the strides */
 } tn_view_node;
 
+/* A slot of a counted loop's body that is another part of an operand or a result in each step. */
+typedef struct tn_slot_window {
+    size_t slot;
+    uint64_t start;  /* in bytes from the view, for the first step */
+    int64_t advance; /* in bytes */
+} tn_slot_window;
+
 /* A node of kind CONTROL. Each body's parameters stand for the node's first operands. */
 typedef struct tn_control {
     tn_node node;
@@ -57,6 +64,8 @@ typedef struct tn_control {
     size_t body_count;
     int64_t repeats;
     const int32_t *tied_results; /* for each operand, the result that overwrites it, or -1 */
+    TN_VECTOR(tn_slot_window) windows;
+    bool may_overrun; /* steps after the condition has failed change no result that is used */
 } tn_control;
 
 static inline tn_kind tn_lowered_kind(const tn_lowered *lowered, const tn_node *node) {

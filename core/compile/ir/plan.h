@@ -22,6 +22,7 @@ typedef struct tn_plan {
     TN_VECTOR(tn_logical_buffer *) buffers;
     tn_logical_buffer *slot_buffers;    /* for the parameters and outputs */
     TN_VECTOR(struct tn_plan *) bodies; /* of its loops and branches */
+    bool is_loop_body;
 } tn_plan;
 
 /* Gives the plan a new executable with the block's slots and no steps, in place of any it had. */

@@ -109,6 +109,7 @@ static void print_steps(printer *self, const tn_executable *executable) {
     for (size_t i = 0; i < executable->steps.count; i++) {
         const tn_step *step = &executable->steps.items[i];
         tn_text_format(self->text, "%*s", self->indent, "");
+        tn_text_format(self->text, i + executable->swap_count < executable->steps.count ? "" : "swap: ");
         tn_step_format(step, self->text);
         tn_text_format(self->text, " |");
         for (int32_t j = 0; j < step->call->operand_count + step->call->result_count; j++) {
@@ -116,6 +117,10 @@ static void print_steps(printer *self, const tn_executable *executable) {
             print_location(self, executable, step, (size_t)j);
         }
         tn_text_format(self->text, "\n");
+        for (size_t j = 0; j < step->window_count; j++) {
+            tn_text_format(self->text, "%*sslot%zu advances by %" PRId64 "\n", self->indent + 2, "",
+                           step->windows[j].slot, step->windows[j].advance);
+        }
         for (size_t j = 0; j < step->child_count; j++) {
             tn_text_format(self->text, "%*sbody %zu:\n", self->indent + 2, "", j);
             self->indent += 4;

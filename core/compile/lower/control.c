@@ -3,9 +3,10 @@
  * All bodies get the same parameters, one for each distinct operand. A result is tied to the
  * operand that it updates, so that it is computed in that operand's memory: a loop's carried values
  * are, and so is what every branch passes on or scatters into. If a body has assertions, their
- * failure is one more tied result. */
+ * failure is one more tied result. The sequences and the stacked outputs of a SCAN are windows. */
 #include "core/base/status.h"
 #include "core/compile/lower/lowering.h"
+#include "core/ops/control/scan.h"
 
 /* How far a chain of updates is followed. */
 enum { LONGEST_CHAIN = 1024 };
@@ -33,9 +34,13 @@ static bool is_loop(const tn_node *node) {
     return node->def->number != TN_OP_CASE;
 }
 
+static size_t count_carried(const tn_node *loop) {
+    return loop->def->number == TN_OP_SCAN ? tn_loop_of(loop).carried : loop->result_count;
+}
+
 /* Whether the recorded operand is a carried value that the loop's body changes. */
 static bool is_carried(const tn_node *node, size_t operand) {
-    if (!is_loop(node) || operand >= node->result_count) {
+    if (!is_loop(node) || operand >= count_carried(node)) {
         return false;
     }
     const tn_block *body = tn_node_block(node, "body");
@@ -45,7 +50,7 @@ static bool is_carried(const tn_node *node, size_t operand) {
 /* The operand that a result always is: what a loop leaves alone, or every branch passes on. */
 static tn_value unchanged_operand(const tn_node *node, size_t result) {
     if (is_loop(node)) {
-        return is_carried(node, result) ? NULL : node->operands[result];
+        return result >= count_carried(node) || is_carried(node, result) ? NULL : node->operands[result];
     }
     tn_value common = NULL;
     const tn_value *captures = node->operands + 1;
@@ -63,12 +68,41 @@ static tn_value unchanged_operand(const tn_node *node, size_t result) {
     return common;
 }
 
-static int32_t add_operand(builder *state, tn_value value) {
-    value = tn_lower_whole(state->outer, value);
+static int32_t add_view(builder *state, tn_value value) {
     if (!TN_PUSH(&state->graph->arena, &state->operands, value)) {
         tn_graph_fail_with(state->graph, tn_out_of_memory());
     }
     return (int32_t)state->operands.count - 1;
+}
+
+static int32_t add_operand(builder *state, tn_value value) {
+    return add_view(state, tn_lower_whole(state->outer, value));
+}
+
+int64_t tn_window_pitch(const tn_lowering *lowering, tn_dtype dtype, int64_t count) {
+    int64_t unit = (int64_t)(lowering->shared->device->info.alignment / tn_dtype_size(dtype));
+    return unit > 1 ? (count + unit - 1) / unit * unit : count;
+}
+
+static void add_window(builder *state, size_t slot, tn_dtype dtype, int64_t start, int64_t stride) {
+    int64_t size = (int64_t)tn_dtype_size(dtype);
+    const tn_slot_window window = {slot, (uint64_t)(start * size), stride * size};
+    if (!TN_PUSH(&state->graph->arena, &state->control->windows, window)) {
+        tn_graph_fail_with(state->graph, tn_out_of_memory());
+    }
+}
+
+/* The operand is the row of the first step. */
+static int32_t add_sequence(builder *state, tn_value sequence) {
+    tn_loop loop = tn_loop_of(state->recorded);
+    tn_layout rows = tn_view_layout(sequence);
+    int64_t strides[2];
+    tn_layout_strides(rows, strides);
+    int64_t offset = rows.offset + (loop.reverse ? (loop.length - 1) * strides[0] : 0);
+    const tn_layout row = {1, rows.shape + 1, strides + 1, offset};
+    add_window(state, state->operands.count, sequence->type.dtype, 0,
+               loop.reverse ? -strides[0] : strides[0]);
+    return add_view(state, tn_lower_view(state->outer, tn_view_base(sequence), row));
 }
 
 static bool stands_for(const void *item, const void *key) {
@@ -83,6 +117,11 @@ static void place_operand(builder *state, size_t index) {
     int32_t *position = &state->positions[index];
     if (is_carried(node, index) || (!is_loop(node) && index == 0)) {
         *position = add_operand(state, value);
+        return;
+    }
+    if (node->def->number == TN_OP_SCAN && index >= count_carried(node) &&
+        index < tn_node_own_count(node)) {
+        *position = add_sequence(state, value);
         return;
     }
     if (state->outer->shared->simplifies && tn_value_splat(value)) {
@@ -218,6 +257,36 @@ static void add_result(builder *state, tn_type type, int32_t tie, const tn_value
     graph->current = state->outer->lowered.block;
 }
 
+static int64_t stack_pitch(const builder *state, tn_type stack) {
+    return tn_window_pitch(state->outer, stack.dtype, tn_type_count(tn_entry_type(stack)));
+}
+
+/* The result is a matrix with a padded row for each step. */
+static void add_stack(builder *state, tn_type stack, const tn_value *entry) {
+    tn_loop loop = tn_loop_of(state->recorded);
+    int64_t pitch = stack_pitch(state, stack);
+    const int64_t *shape =
+        tn_arena_copy(&state->graph->arena, (const int64_t[]){loop.length, pitch}, 2, sizeof(int64_t));
+    add_window(state, state->operands.count + state->bodies->untied_outputs, stack.dtype,
+               loop.reverse ? (loop.length - 1) * pitch : 0, loop.reverse ? -pitch : pitch);
+    if (!shape) {
+        tn_graph_fail_with(state->graph, tn_out_of_memory());
+        return;
+    }
+    add_result(state, (tn_type){stack.dtype, 2, shape}, -1, entry, 0);
+}
+
+static tn_value without_padding(const builder *state, tn_value rows, tn_type stack) {
+    int64_t strides[TN_MAX_RANK];
+    tn_layout_strides(tn_dense_layout(stack), strides);
+    strides[0] = stack_pitch(state, stack);
+    return tn_lower_view(state->outer, rows, (tn_layout){stack.rank, stack.shape, strides, 0});
+}
+
+static bool is_stack(const tn_node *node, size_t result) {
+    return is_loop(node) && result >= count_carried(node);
+}
+
 /* Adds an operand and a parameter for the first failure so far, and gives each body's next one. */
 static bool thread_failure(builder *state, tn_value *out_failures) {
     static const int32_t no_failure = 0;
@@ -259,7 +328,9 @@ static void add_results(builder *state, const tn_value *failures) {
         for (size_t j = first; j < control->body_count; j++) {
             values[j] = state->body_results[j][i];
         }
-        if (!unchanged_operand(node, i)) {
+        if (is_stack(node, i)) {
+            add_stack(state, node->results[i].type, values);
+        } else if (!unchanged_operand(node, i)) {
             int32_t tie = is_loop(node) ? state->positions[i] : choose_branch_tie(state, i);
             add_result(state, node->results[i].type, tie, values, first);
         }
@@ -280,7 +351,7 @@ static void keep_node(builder *state, tn_value *out_results) {
         return;
     }
     control->node = (tn_node){
-        .def = recorded->def,
+        .def = recorded->def->number == TN_OP_SCAN ? state->graph->find_op(TN_OP_REPEAT) : recorded->def,
         .block = state->outer->lowered.block,
         .operand_count = (uint32_t)state->operands.count,
         .result_count = (uint32_t)state->results.count,
@@ -297,20 +368,22 @@ static void keep_node(builder *state, tn_value *out_results) {
     state->outer->lowered.block->has_effects |= control->node.has_effects;
     control->bodies = bodies;
     control->tied_results = state->tied_results;
-    control->repeats =
-        recorded->def->number == TN_OP_REPEAT ? tn_node_ints(recorded, "count", NULL)[0] : 1;
+    control->repeats = control->node.def->number == TN_OP_REPEAT ? tn_loop_of(recorded).length : 1;
     tn_lower_keep(state->outer, &control->node, TN_KIND_CONTROL, results);
     size_t next = 0;
     for (size_t i = 0; i < recorded->result_count; i++) {
         tn_value unchanged = unchanged_operand(recorded, i);
         out_results[i] = unchanged ? unchanged : results[next++];
+        if (is_stack(recorded, i)) {
+            out_results[i] = without_padding(state, out_results[i], recorded->results[i].type);
+        }
     }
     if (next < state->results.count) {
         tn_lower_failure(state->outer, results[next]);
     }
 }
 
-void tn_lower_control(tn_lowering *lowering, const tn_node *node, tn_value *out_results) {
+tn_control *tn_lower_control(tn_lowering *lowering, const tn_node *node, tn_value *out_results) {
     tn_graph *graph = lowering->graph;
     builder state = {
         .outer = lowering,
@@ -324,7 +397,7 @@ void tn_lower_control(tn_lowering *lowering, const tn_node *node, tn_value *out_
     };
     tn_value *failures = TN_GRAPH_NEW(graph, tn_value, node->attr_count);
     if (!failures) {
-        return;
+        return NULL;
     }
     memset(state.tied_results, -1, (node->operand_count + 1) * sizeof(int32_t));
     for (size_t i = 0; i < node->operand_count && !graph->error; i++) {
@@ -332,8 +405,9 @@ void tn_lower_control(tn_lowering *lowering, const tn_node *node, tn_value *out_
     }
     lower_bodies(&state);
     if (graph->error) {
-        return;
+        return NULL;
     }
     add_results(&state, thread_failure(&state, failures) ? failures : NULL);
     keep_node(&state, out_results);
+    return state.control;
 }

@@ -78,6 +78,16 @@ static tn_value undo_unless(tn_value is_well, const saved_rows *saved) {
                    TN_ATTRS(TN_INT("combiner", TN_COMBINE_REPLACE)));
 }
 
+/* Only a body is searched: it has few results, and a copy there is paid for in every step. */
+static bool is_written_already(const tn_lowering *lowering, tn_value base) {
+    for (size_t i = 0; lowering->is_body && i < lowering->lowered.writes.count; i++) {
+        if (tn_whole_base(lowering->lowered.writes.items[i].value) == base) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void tn_lower_write(tn_lowering *lowering, size_t slot, tn_value value) {
     tn_graph *graph = lowering->graph;
     if (graph->error) {
@@ -88,8 +98,10 @@ void tn_lower_write(tn_lowering *lowering, size_t slot, tn_value value) {
     if (op == TN_OP_PARAMETER && (size_t)tn_node_int(base->node, "number") == slot) {
         return;
     }
-    /* What is written is first a buffer of its own, so that one write cannot spoil another. */
-    if (op == TN_OP_VIEW || op == TN_OP_PARAMETER || op == TN_OP_BARRIER) {
+    /* What is written is first a buffer of its own, so that one write cannot spoil another, and
+     * so that a fusion can store a value in two slots. */
+    if (op == TN_OP_VIEW || op == TN_OP_PARAMETER || op == TN_OP_BARRIER ||
+        is_written_already(lowering, base)) {
         value = tn_lower_op(lowering, TN_OP_COPY, &value, 1, TN_NONE);
     }
     if (!TN_PUSH(&graph->arena, &lowering->lowered.writes, (tn_write){slot, value})) {

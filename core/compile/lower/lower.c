@@ -61,7 +61,7 @@ static void lower_truncation(tn_lowering *lowering, const tn_node *node, tn_valu
     }
 }
 
-static bool lower_own_op(tn_lowering *lowering, tn_node *node, tn_value *out_results) {
+static bool lower_own_op(tn_lowering *lowering, tn_node *node, const bool *is_used, tn_value *out_results) {
     switch (node->role == TN_ROLE_PRIMAL ? node->def->number : 0) {
     case TN_OP_CONSTANT:
         tn_lower_keep(lowering, node, TN_KIND_LEAF, out_results);
@@ -74,9 +74,7 @@ static bool lower_own_op(tn_lowering *lowering, tn_node *node, tn_value *out_res
         return true;
     case TN_OP_WHILE:
     case TN_OP_REPEAT:
-        if (!lowering->shared->simplifies || !tn_lower_rotating_loop(lowering, node, out_results)) {
-            tn_lower_control(lowering, node, out_results);
-        }
+        tn_lower_loop(lowering, node, is_used, out_results);
         return true;
     case TN_OP_CASE:
         tn_lower_control(lowering, node, out_results);
@@ -102,7 +100,7 @@ static void lower_guard(tn_lowering *lowering, const tn_node *node) {
     }
 }
 
-static void choose_lowering(tn_lowering *lowering, tn_node *node, tn_value *out_results) {
+static void choose_lowering(tn_lowering *lowering, tn_node *node, const bool *is_used, tn_value *out_results) {
     if (node->def->number == TN_OP_DYNAMIC_TRUNCATE && tn_shape_is_known(node->operands[0]->type)) {
         lower_truncation(lowering, node, out_results);
         return;
@@ -119,7 +117,7 @@ static void choose_lowering(tn_lowering *lowering, tn_node *node, tn_value *out_
     bool is_done = tn_lowering_has_stopped(lowering) ||
                    tn_simplify_empty(lowering, node, out_results) ||
                    (simplifies && tn_simplify(lowering, node, out_results)) ||
-                   lower_own_op(lowering, node, out_results) ||
+                   lower_own_op(lowering, node, is_used, out_results) ||
                    (simplifies && tn_lower_shape_op(lowering, node, out_results)) ||
                    tn_dispatch_to_plugin(lowering, node, out_results) ||
                    (!simplifies && tn_lower_shape_op(lowering, node, out_results)) ||
@@ -146,8 +144,9 @@ static tn_memo_key key_of(const tn_node *node) {
     return (tn_memo_key){latest, node, hash_node, is_known_as};
 }
 
-/* The lowered results of a node that has just been recorded, or NULL once lowering has stopped. */
-static const tn_value *lower_recorded(tn_lowering *lowering, tn_node *node) {
+/* The lowered results of a node that has just been recorded, or NULL once lowering has stopped.
+ * `is_used` is as for tn_lower_loop. */
+static const tn_value *lower_recorded(tn_lowering *lowering, tn_node *node, const bool *is_used) {
     tn_graph *graph = lowering->graph;
     if (!node) {
         return NULL;
@@ -172,11 +171,11 @@ static const tn_value *lower_recorded(tn_lowering *lowering, tn_node *node) {
         return NULL;
     }
     known->node = node;
-    choose_lowering(lowering, node, known->results);
+    choose_lowering(lowering, node, is_used, known->results);
     if (lowering->overwritten.count && node->def->number == TN_OP_ROW_GATHER) {
         tn_isolate_old_rows(lowering, node, known->results);
     }
-    if (merges && !tn_memo_add(&lowering->known, &graph->arena, key_of(node), known)) {
+    if (merges && !is_used && !tn_memo_add(&lowering->known, &graph->arena, key_of(node), known)) {
         tn_graph_fail_with(graph, tn_out_of_memory());
     }
     return tn_lowering_has_stopped(lowering) ? NULL : known->results;
@@ -185,7 +184,7 @@ static const tn_value *lower_recorded(tn_lowering *lowering, tn_node *node) {
 tn_value tn_lower_spec(tn_lowering *lowering, const tn_node_spec *spec) {
     tn_node *node = tn_lowering_has_stopped(lowering) ? NULL : tn_emit_spec(lowering->graph, spec);
     lowering->depth++;
-    const tn_value *results = lower_recorded(lowering, node);
+    const tn_value *results = lower_recorded(lowering, node, NULL);
     lowering->depth--;
     return results ? results[0] : lowering->graph->poison;
 }
@@ -200,7 +199,7 @@ tn_value tn_lower_op(tn_lowering *lowering, tn_op op, const tn_value *operands,
 /* Gives `values` the results of `first` and of its supersets up to `node`, which serves for them.
  */
 static void lower_node(tn_lowering *lowering, const tn_node *first, const tn_node *node,
-                       tn_value *values) {
+                       const bool *is_used, tn_value *values) {
     tn_graph *graph = lowering->graph;
     tn_value few[FEW_OPERANDS];
     tn_value *operands = node->operand_count <= FEW_OPERANDS
@@ -215,21 +214,49 @@ static void lower_node(tn_lowering *lowering, const tn_node *first, const tn_nod
     const tn_value *results = NULL;
     if (!tn_node_keeps_its_types(node, operands)) {
         tn_node_spec spec = tn_import_spec(&lowering->shared->importer, node, operands);
-        results = lower_recorded(lowering, tn_emit_spec(graph, &spec));
+        results = lower_recorded(lowering, tn_emit_spec(graph, &spec), is_used);
     } else if (lowering->shared->simplifies && tn_op_is_view(node->def->number)) {
         few[0] = tn_lower_view_op(lowering, node, operands[0]);
         results = few;
     } else {
-        results = lower_recorded(lowering, tn_emit_copy(graph, node, operands));
+        results = lower_recorded(lowering, tn_emit_copy(graph, node, operands), is_used);
     }
     if (results) {
         tn_serve_supersets(first, node, results, values);
     }
 }
 
+static void mark_used(bool *is_used, const tn_value *values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        is_used[values[i]->id] = true;
+    }
+}
+
+/* By value of the block. NULL once the graph has failed. */
+static const bool *find_used(const tn_lowering *lowering, const tn_block *block, const bool *live) {
+    const tn_subgraph *source = lowering->shared->source;
+    bool *is_used = TN_GRAPH_NEW(lowering->graph, bool, block->value_count);
+    if (!is_used) {
+        return NULL;
+    }
+    for (size_t i = 0; i < block->nodes.count; i++) {
+        const tn_node *node = block->nodes.items[i];
+        mark_used(is_used, node->operands, live[i] ? node->operand_count : 0);
+    }
+    mark_used(is_used, block->results.items, block->results.count);
+    if (block == source->block) {
+        mark_used(is_used, source->outputs, source->output_count);
+        for (size_t i = 0; i < source->assignment_count; i++) {
+            mark_used(is_used, &source->assignments[i].value, 1);
+        }
+    }
+    return is_used;
+}
+
 /* `values` has the lowered form of each parameter and variable, and gets the rest. */
 static void lower_nodes(tn_lowering *lowering, const tn_block *block, const bool *live,
                         const tn_node *const *sparse_sums, tn_value *values) {
+    const bool *is_used = NULL;
     for (size_t i = 0; i < block->nodes.count && !tn_lowering_has_stopped(lowering); i++) {
         const tn_node *first = block->nodes.items[i];
         if (block->graph != lowering->graph) {
@@ -242,7 +269,12 @@ static void lower_nodes(tn_lowering *lowering, const tn_block *block, const bool
             tn_lower_sparse_sum(lowering, first, sparse_sums[i], values);
             continue;
         }
-        lower_node(lowering, first, tn_serving_superset(first, live), values);
+        const tn_node *node = tn_serving_superset(first, live);
+        tn_op op = node->def->number;
+        bool is_loop = (op == TN_OP_WHILE || op == TN_OP_REPEAT) && node == first && node->result_count;
+        is_used = is_loop && !is_used ? find_used(lowering, block, live) : is_used;
+        lower_node(lowering, first, node, is_loop && is_used ? &is_used[node->results->id] : NULL,
+                   values);
     }
 }
 
@@ -356,6 +388,7 @@ const tn_lowered *tn_lower(const tn_target *target, const tn_subgraph *source,
     const tn_graph *recorded = source->block->graph;
     tn_lowering_shared shared = {
         .target = target,
+        .source = source,
         .device = target->device,
         .importer =
             symbols ? tn_importer_new(recorded, graph, symbols) : (tn_importer){graph, NULL},

@@ -11,6 +11,7 @@
 /* What holds for all blocks of a program. */
 typedef struct tn_lowering_shared {
     const tn_target *target;
+    const tn_subgraph *source;
     tn_device *device;
     tn_importer importer; /* from the recorded graph */
     size_t symbol_count;  /* of the recorded graph, which are all that a run can give a value */
@@ -69,8 +70,34 @@ void tn_lower_keep(tn_lowering *lowering, tn_node *node, tn_kind kind, tn_value 
 
 /* ---- control.c ---- */
 
-/* Lowers a loop or a branch, with its bodies, to a tn_control. */
-void tn_lower_control(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
+/* Lowers a loop or a branch, with its bodies, as it stands. The sequences of a SCAN must be matrices
+ * with dense and aligned rows. */
+tn_control *tn_lower_control(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
+/* `count` elements, rounded up to what keeps the next window aligned. */
+int64_t tn_window_pitch(const tn_lowering *lowering, tn_dtype dtype, int64_t count);
+
+/* ---- loops.c ---- */
+
+/* Lowers a WHILE or a REPEAT in its best form. `is_used` marks the results that must be right, or
+ * is NULL for all. */
+void tn_lower_loop(tn_lowering *lowering, const tn_node *loop, const bool *is_used,
+                   tn_value *out_results);
+/* tn_lower_control for a loop on lowered operands whose bodies have just been recorded. NULL once
+ * lowering has stopped. */
+tn_control *tn_lower_new_loop(tn_lowering *lowering, tn_op op, const tn_value *operands,
+                              size_t operand_count, const tn_attr *attrs, size_t attr_count,
+                              tn_value *out_results);
+/* Records the loop's body or condition, as `name` says, on these carried values. */
+void tn_inline_loop_body(const tn_node *loop, const char *name, const tn_value *state,
+                         tn_value *out_results);
+/* A guess at the kernels that one step launches. Infinite if the host takes part. */
+double tn_estimate_launches(const tn_block *body);
+
+/* ---- windows.c ---- */
+
+/* Lowers a REPEAT that slices by its counter, or carries what nothing needs. False for others. */
+bool tn_lower_with_windows(tn_lowering *lowering, const tn_node *loop, const bool *is_used,
+                           tn_value *out_results);
 
 /* ---- rotation.c ---- */
 

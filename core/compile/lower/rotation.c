@@ -79,16 +79,9 @@ static int count_levels(const tn_node *node) {
     return levels + (is_loop && find_period(tn_node_block(node, "body")) > 1);
 }
 
-static void call_body(const tn_node *loop, const char *name, const tn_value *state,
-                      tn_value *out_results) {
-    const tn_attr *body = tn_node_attr(loop, name);
-    tn_block_inline(tn_node_graph(loop), body->block, tn_body_arguments(loop, body, state),
-                    out_results);
-}
-
 static void test(tn_graph *graph, const tn_value *state, tn_value *out_results, void *context) {
     (void)graph;
-    call_body(((const unrolling *)context)->loop, "cond", state, out_results);
+    tn_inline_loop_body(((const unrolling *)context)->loop, "cond", state, out_results);
 }
 
 static void pass_on(tn_graph *graph, const tn_value *state, tn_value *out_state, void *context) {
@@ -100,14 +93,14 @@ static void take_steps(tn_graph *graph, const tn_value *state, tn_value *out_sta
     const unrolling *self = context;
     pass_on(graph, state, out_state, context);
     for (int64_t i = 0; i < self->steps; i++) {
-        call_body(self->loop, "body", out_state, out_state);
+        tn_inline_loop_body(self->loop, "body", out_state, out_state);
     }
 }
 
 /* One step, and then the others for as long as the condition holds. */
 static void try_steps(tn_graph *graph, const tn_value *state, tn_value *out_state, void *context) {
     const unrolling *self = context;
-    call_body(self->loop, "body", state, out_state);
+    tn_inline_loop_body(self->loop, "body", state, out_state);
     if (self->steps > 1) {
         unrolling rest = {self->loop, self->steps - 1};
         size_t count = self->loop->result_count;

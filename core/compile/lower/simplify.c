@@ -169,6 +169,13 @@ static tn_value fold_constants(tn_lowering *lowering, const tn_node *node) {
         tn_convert_elements(node->operands[0]->type.dtype, a, type.dtype, &element, 1);
         return tn_lower_splat(lowering, type, &element);
     }
+    if (a && b && tn_dtype_in(type.dtype, TN_INTEGERS) && op >= TN_OP_ADD && op <= TN_OP_MULTIPLY) {
+        uint64_t i = (uint64_t)tn_element_int(type.dtype, a, 0);
+        uint64_t j = (uint64_t)tn_element_int(type.dtype, b, 0);
+        /* The low bytes, which come first, are the result in any width. */
+        element = op == TN_OP_ADD ? i + j : op == TN_OP_SUBTRACT ? i - j : i * j;
+        return tn_lower_splat(lowering, type, &element);
+    }
     if (!a || !b || !tn_dtype_is_float(type.dtype) ||
         ((op < TN_OP_ADD || op > TN_OP_DIVIDE) && op != TN_OP_NEGATE)) {
         return NULL;

@@ -94,6 +94,12 @@ tn_value tn_lower_view(tn_lowering *lowering, tn_value base, tn_layout layout) {
     if (!layout.offset && has_shape(base->type, layout) && tn_layout_is_dense(layout)) {
         return base;
     }
+    if (base->node->def->number == TN_OP_CONSTANT && lowering->shared->simplifies &&
+        tn_type_count(base->type) > 1 && tn_layout_count(layout) == 1) {
+        const char *elements = tn_node_bytes(base->node, "value");
+        return tn_lower_splat(lowering, (tn_type){base->type.dtype, layout.rank, layout.shape},
+                              elements + (size_t)layout.offset * tn_dtype_size(base->type.dtype));
+    }
     window wanted;
     wanted.base = base;
     wanted.rank = layout.rank;

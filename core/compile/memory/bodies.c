@@ -12,7 +12,7 @@ static const size_t *bind_body(tn_plan *plan, const tn_step *step, const tn_exec
     if (!indices) {
         return NULL;
     }
-    bool gives_results = step->kind == TN_STEP_CASE;
+    bool gives_results = step->kind != TN_STEP_WHILE;
     for (int32_t i = 0; gives_results && i < step->call->result_count; i++) {
         indices[body->output_slots[i]] = (size_t)step->call->operand_count + (size_t)i;
     }

@@ -75,7 +75,7 @@ static void take_from_end(allocator *state, tn_logical_buffer *buffer, uint64_t 
     const gap_list *gaps = &state->by_address;
     uint64_t largest = executable->device->info.largest_allocation;
     int64_t slot = (int64_t)executable->slots.count - 1;
-    bool has_slab = executable->slots.count > executable->first_slab;
+    bool has_slab = executable->slots.count > executable->first_slab + executable->swap_count;
     uint64_t start = has_slab ? executable->slots.items[slot].bytes : 0;
     const gap *last = gaps->count ? &gaps->items[gaps->count - 1] : NULL;
     bool ends_in_gap = last && last->slot == slot && last->offset + last->bytes == start;
@@ -145,6 +145,17 @@ static bool is_better_unshared(const allocator *state) {
     return executable->device->replay.begin && bytes <= MOST_UNSHARED_BYTES;
 }
 
+/* The other half of a swap is a slab of its own, so that the two can trade their memory. */
+static void place_spares(tn_executable *executable) {
+    for (size_t i = executable->steps.count - executable->swap_count; i < executable->steps.count;
+         i++) {
+        tn_logical_buffer *spare = tn_step_buffer(&executable->steps.items[i], 0);
+        spare->slot = (int64_t)executable->slots.count;
+        spare->last_step = -1;
+        (void)TN_PUSH(&executable->arena, &executable->slots, (tn_slot){.bytes = spare->bytes});
+    }
+}
+
 static void place_temporaries(tn_plan *plan) {
     tn_executable *executable = plan->executable;
     allocator state = {.plan = plan, .executable = executable};
@@ -175,6 +186,7 @@ tn_status tn_place_in_memory(tn_plan *plan) {
     }
     TN_TRY(tn_bind_bodies(plan));
     tn_plan_find_lifetimes(plan);
+    place_spares(executable);
     place_temporaries(plan);
     executable->first_constant = executable->slots.count;
     for (size_t i = 0; i < executable->steps.count && !executable->arena.failed; i++) {

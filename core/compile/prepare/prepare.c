@@ -2,8 +2,6 @@
 
 #include "core/base/status.h"
 
-enum { SHORTEST_REPLAY = 2 };
-
 static tn_status prepare_step(tn_plan *plan, tn_step *step) {
     tn_executable *executable = plan->executable;
     tn_device *device =
@@ -62,27 +60,6 @@ static tn_status upload_constants(const tn_plan *plan) {
     return NULL;
 }
 
-static tn_status find_segments(tn_executable *executable, bool replays) {
-    const tn_step *steps = executable->steps.items;
-    for (size_t first = 0, end = 0; first < executable->steps.count; first = end) {
-        end = first + 1;
-        while (end < executable->steps.count && steps[first].kind == TN_STEP_KERNEL &&
-               steps[end].kind == TN_STEP_KERNEL) {
-            end++;
-        }
-        const tn_segment segment = {
-            .first = first,
-            .count = end - first,
-            .is_replayable =
-                replays && executable->device->replay.begin && end - first >= SHORTEST_REPLAY,
-        };
-        if (!TN_PUSH(&executable->arena, &executable->segments, segment)) {
-            return tn_out_of_memory();
-        }
-    }
-    return NULL;
-}
-
 static void log_steps(const tn_executable *executable) {
     bool lists_all = tn_log_enabled(TN_LOG_DEBUG);
     for (size_t i = 0; i < executable->steps.count; i++) {
@@ -104,7 +81,7 @@ static tn_status load(const tn_target *target, const tn_plan *plan) {
     }
     log_steps(plan->executable);
     TN_TRY(upload_constants(plan));
-    return find_segments(plan->executable, target->replays);
+    return tn_find_segments(plan->executable, target->replays);
 }
 
 tn_status tn_prepare_to_run(const tn_target *target, tn_plan *plan) {

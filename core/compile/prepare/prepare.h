@@ -10,5 +10,7 @@ tn_status tn_prepare_kernels(tn_plan *plan, bool copies);
 /* For a plan that is placed in memory: uploads the constants, finds what can be replayed and has
  * the kernels compiled, during which it lets go of the lock if the plugin allows it. */
 tn_status tn_prepare_to_run(const tn_target *target, tn_plan *plan);
+/* A part of that, for an executable whose children have had their turn. */
+tn_status tn_find_segments(tn_executable *executable, bool replays);
 
 #endif

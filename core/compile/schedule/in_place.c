@@ -130,4 +130,7 @@ void tn_schedule(tn_plan *plan) {
         }
     }
     executable->steps.count = kept;
+    if (plan->is_loop_body) {
+        tn_schedule_swaps(plan);
+    }
 }

@@ -10,5 +10,7 @@ void tn_schedule(tn_plan *plan);
 
 /* The first of those alone. It leaves the lifetimes set. */
 void tn_schedule_readers_first(tn_plan *plan);
+/* The last part of it for a loop's body: turns the copies that are left into swaps. */
+void tn_schedule_swaps(tn_plan *body);
 
 #endif
