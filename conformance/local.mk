@@ -12,6 +12,7 @@ tenon_SOURCES += \
 	conformance/cases/huge.c \
 	conformance/cases/batches.c \
 	conformance/cases/indexed.c \
+	conformance/cases/loops.c \
 	conformance/cases/losses.c \
 	conformance/cases/matrix_units.c \
 	conformance/cases/norms.c \
@@ -22,6 +23,7 @@ tenon_SOURCES += \
 	conformance/cases/teams.c \
 	conformance/cases/training.c \
 	conformance/cases/trial.c conformance/cases/trial.h \
+	conformance/cases/updates.c \
 	conformance/judge/check.c conformance/judge/check.h \
 	conformance/judge/clone.c \
 	conformance/judge/evaluate.c conformance/judge/evaluate.h \

@@ -14,6 +14,8 @@ static void plan_generated(tn_cuda_work *work, const tn_call *call) {
 TN_CUDA_ROW(tn_cuda_fusion, TN_OP_FUSION, TN_ROLE_PRIMAL, supports_generated, plan_generated);
 TN_CUDA_ROW(tn_cuda_indexed_fusion, TN_OP_INDEXED_FUSION, TN_ROLE_PRIMAL, supports_generated,
             plan_generated);
+TN_CUDA_ROW(tn_cuda_scatter_fusion, TN_OP_SCATTER_FUSION, TN_ROLE_PRIMAL, supports_generated,
+            plan_generated);
 TN_CUDA_ROW(tn_cuda_batch, TN_OP_FUSION_BATCH, TN_ROLE_PRIMAL, supports_generated, plan_generated);
 TN_CUDA_ROW(tn_cuda_copy, TN_OP_COPY, TN_ROLE_PRIMAL, supports_generated, plan_generated);
 
@@ -21,7 +23,7 @@ static const tn_kernel *const kernels[] = {
     &tn_cuda_fusion,        &tn_cuda_indexed_fusion, &tn_cuda_batch,
     &tn_cuda_copy,          &tn_cuda_product,        &tn_cuda_gather,
     &tn_cuda_scatter,       &tn_cuda_attention,      &tn_cuda_attention_forward,
-    &tn_cuda_attention_vjp, &tn_cuda_convolution,
+    &tn_cuda_attention_vjp, &tn_cuda_convolution,    &tn_cuda_scatter_fusion,
 };
 
 static const void *find_extension(const char *name, uint32_t version) {

@@ -9,7 +9,7 @@ static void open_elements(tn_emitter *emitter, int32_t count) {
 }
 
 static bool stores_at(const tn_nest *nest, const tn_access *access, int32_t level, bool varying) {
-    return access->stores && nest->nodes[access->node].level == level &&
+    return access->stores && !tn_nest_scatter(nest) && nest->nodes[access->node].level == level &&
            tn_access_varies(nest, access) == varying;
 }
 
@@ -226,6 +226,8 @@ static void write_point(tn_emitter *emitter, int32_t pass) {
     for (int32_t n = 0; n < nest->node_count; n++) {
         if (tn_reduces_at(&nest->nodes[n], pass + 1)) {
             tn_emit_accumulation(emitter, n);
+        } else if (nest->nodes[n].op == TN_OP_SCATTER_FUSION) {
+            tn_emit_scatter_element(emitter, n);
         } else if (computes(emitter, n)) {
             write_value(emitter, n);
             if (emitter->kept[n]) {
@@ -256,9 +258,15 @@ static void write_pass_work(tn_emitter *emitter, int32_t pass) {
             tn_emit_position(emitter, i);
         }
     }
+    if (tn_nest_scatter(nest)) {
+        tn_emit_scatter_start(emitter);
+    }
     open_elements(emitter, emitter->schedule->width);
     write_point(emitter, pass);
     LINE("}");
+    if (tn_nest_scatter(nest)) {
+        tn_emit_scatter_end(emitter);
+    }
     LINE("if (inside) {");
     for (int32_t i = 0; i < nest->access_count; i++) {
         if (stores_at(nest, &nest->accesses[i], pass, true)) {
@@ -276,7 +284,7 @@ static bool pass_has_work(const tn_nest *nest, int32_t pass) {
             return true;
         }
     }
-    return pass < nest->levels;
+    return pass < nest->levels || tn_nest_scatter(nest);
 }
 
 static void declare_filled(tn_emitter *emitter, const char *type, const char *name, int32_t number,
@@ -419,6 +427,9 @@ static void write_kernel(tn_emitter *emitter) {
     int32_t inner = schedule->columns ? schedule->members : schedule->lanes;
     LINE("uint %s = THREAD_ID %% %du;", schedule->columns ? "member" : "lane", inner);
     LINE("uint %s = THREAD_ID / %du;", schedule->columns ? "lane" : "member", inner);
+    if (schedule->private_copies) {
+        tn_emit_private_start(emitter);
+    }
     bool loops = groups > limit || emitter->nest->extents_vary || is_batched;
     if (loops) {
         LINE("for (%s group = %s; group < blocks * parts; group += %s) {", emitter->index,
@@ -432,6 +443,9 @@ static void write_kernel(tn_emitter *emitter) {
         tn_emit_shared_release(emitter);
     }
     LINE("}");
+    if (schedule->private_copies) {
+        tn_emit_private_end(emitter);
+    }
     LINE("}");
 }
 

@@ -78,6 +78,16 @@ void tn_emit_table_load(tn_emitter *emitter, int32_t access, const char *conditi
 void tn_emit_packing(tn_emitter *emitter, int32_t access, const char *value);
 void tn_emit_store(tn_emitter *emitter, int32_t access);
 
+/* ---- emit_scatter.c ---- */
+
+/* What comes before the loop over a vector's elements, in it for the scatter's node, and after. */
+void tn_emit_scatter_start(tn_emitter *emitter);
+void tn_emit_scatter_element(tn_emitter *emitter, int32_t number);
+void tn_emit_scatter_end(tn_emitter *emitter);
+/* What a workgroup with private copies of the target does first and last. */
+void tn_emit_private_start(tn_emitter *emitter);
+void tn_emit_private_end(tn_emitter *emitter);
+
 /* ---- emit_lanes.c ---- */
 
 /* Writes `target` = `a` combined with `b`, by the combiner of a reduction or a scan. */

@@ -78,6 +78,16 @@ static bool has_too_many_pieces(const tn_call *call, const tn_body *body) {
     return false;
 }
 
+/* Atomic additions of f32 flush subnormals, so they serve only where one launch cannot sort. */
+static bool adds_atomically(const tn_dialect *dialect, const tn_call *call) {
+    enum { FEW_UPDATES = 2048 };
+    const tn_view *target = call->results[0];
+    return tn_call_int(call, "combiner") == TN_COMBINE_SUM && has_type(dialect, target->dtype) &&
+           (dialect->atomic_dtypes & TN_DTYPE_BIT(target->dtype)) &&
+           !(call->flags & TN_CALL_EXTENTS_VARY) && target->shape[1] <= INT32_MAX &&
+           tn_fusion_points(call) / target->shape[1] > FEW_UPDATES;
+}
+
 bool tn_generator_supports(const tn_dialect *dialect, const tn_call *call) {
     if (call->op == TN_OP_FUSION_BATCH) {
         return tn_batch_supports(dialect, call);
@@ -86,7 +96,8 @@ bool tn_generator_supports(const tn_dialect *dialect, const tn_call *call) {
         return has_type(dialect, call->results[0]->dtype);
     }
     const tn_body *body = tn_is_fusion(call) ? tn_call_body(call, "body") : NULL;
-    if (!body || has_too_many_pieces(call, body)) {
+    if (!body || has_too_many_pieces(call, body) ||
+        (call->op == TN_OP_SCATTER_FUSION && !adds_atomically(dialect, call))) {
         return false;
     }
     int64_t accesses = call->result_count;
@@ -355,7 +366,8 @@ bool tn_generate(const tn_dialect *dialect, const tn_call *call, uint64_t *may_a
         return false;
     }
     generation work = plan(dialect, &nest, true, out_generated);
-    bool done = (!may_alias || find_aliases(&nest, call, may_alias)) && add_stages(&work);
+    bool done = (!may_alias || tn_nest_scatter(&nest) || find_aliases(&nest, call, may_alias)) &&
+                add_stages(&work);
     tn_nest_free(&nest);
     if (!done) {
         tn_generated_free(out_generated);

@@ -16,6 +16,13 @@
  *   popcount_u32, leading_zeros_u32
  *   NAME_f32, NAME_f64             for each function that `functions` in expression.c names
  *
+ * and, if the dialect has `atomic_dtypes`, these atomic operations:
+ *
+ *   add_atomically_u32(u64, uint), add_atomically_f32(u64, float)
+ *   add_atomically_f32x4(u64, uvec4)   if it `adds_vectors`; takes the bits
+ *   shared_add(word, uint), shared_compare_swap(word, expected, uint)   the second gives the old
+ * word
+ *
  * It may use WORKGROUP_SIZE, ARGUMENT_COUNT and USES_F64 (0 or 1), which come before it. The
  * portable prelude, prelude.cu, comes after it; a macro can replace some of its functions.
  *
@@ -38,6 +45,9 @@ typedef struct tn_dialect {
     uint32_t compute_units;     /* each is kept busy by about 1,024 threads */
     uint32_t argument_limit;
     uint32_t longest_walk; /* turns of a thread's loop over a row, which is cut to fit; 0: any */
+    uint64_t
+        atomic_dtypes; /* of f32, i32 and u32, those that a scatter fusion may add in any order */
+    bool adds_vectors; /* of f32 atomically, in one instruction */
 } tn_dialect;
 
 typedef enum tn_argument_kind {
@@ -73,7 +83,15 @@ typedef struct tn_generated {
 
 static inline bool tn_is_fusion(const tn_call *call) {
     return call->op == TN_OP_FUSION || call->op == TN_OP_INDEXED_FUSION ||
-           call->op == TN_OP_FUSION_BATCH;
+           call->op == TN_OP_FUSION_BATCH || call->op == TN_OP_SCATTER_FUSION;
+}
+
+/* The points of a fusion's nest. */
+static inline int64_t tn_fusion_points(const tn_call *call) {
+    tn_view nest = {0};
+    nest.shape = tn_call_ints(call, "shape", &nest.rank);
+    return call->op == TN_OP_SCATTER_FUSION ? tn_view_count(&nest)
+                                            : tn_view_count(call->results[0]);
 }
 
 /* Both take a fusion or a COPY. Buffers and scratch memory must be aligned to 16 bytes. */

@@ -9,6 +9,7 @@ backends_kit_libkit_la_SOURCES = \
 	backends/kit/convolution/mending.c backends/kit/convolution/problem.c \
 	backends/kit/convolution/tiled.c \
 	backends/kit/emit.c backends/kit/emit_access.c backends/kit/emit_lanes.c \
+	backends/kit/emit_scatter.c \
 	backends/kit/emit_value.c backends/kit/emitter.h \
 	backends/kit/expression.c backends/kit/expression.h \
 	backends/kit/features.h \

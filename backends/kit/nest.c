@@ -104,6 +104,22 @@ static int32_t import_node(tn_nest *nest, const tn_call *call, const tn_body_nod
     return add_conversion(nest, add_node(nest, node), source->dtype);
 }
 
+static void add_scatter(tn_nest *nest, const tn_call *call, int32_t row, int32_t update) {
+    const tn_view *target = call->results[0];
+    int32_t node = add_node(nest, (tn_nest_node){.op = TN_OP_SCATTER_FUSION,
+                                                 .dtype = target->dtype,
+                                                 .operand_count = 2,
+                                                 .operands = {row, update}});
+    tn_access *access =
+        tn_nest_add_access(nest, (tn_argument){TN_ARGUMENT_RESULT, 0, 0}, node, true);
+    access->length = target->shape[0];
+    nest->target_width = target->shape[1];
+    for (int32_t axis = nest->kept_rank; axis < nest->rank; axis++) {
+        access->strides[axis] =
+            nest->shape[axis] == 1 ? 0 : tn_nest_extent(nest, axis + 1, nest->rank);
+    }
+}
+
 static bool import_body(tn_nest *nest, const tn_call *call, const tn_body *body) {
     int32_t *numbers = calloc((size_t)body->node_count, sizeof *numbers);
     if (!numbers) {
@@ -112,7 +128,10 @@ static bool import_body(tn_nest *nest, const tn_call *call, const tn_body *body)
     for (int32_t i = 0; i < body->node_count; i++) {
         numbers[i] = import_node(nest, call, body->nodes[i], numbers);
     }
-    for (int32_t i = 0; i < body->result_count; i++) {
+    if (call->op == TN_OP_SCATTER_FUSION) {
+        add_scatter(nest, call, numbers[body->results[0]], numbers[body->results[1]]);
+    }
+    for (int32_t i = 0; !nest->target_width && i < body->result_count; i++) {
         add_view(nest, call, TN_ARGUMENT_RESULT, i, numbers[body->results[i]]);
     }
     free(numbers);
@@ -120,7 +139,11 @@ static bool import_body(tn_nest *nest, const tn_call *call, const tn_body *body)
 }
 
 bool tn_nest_from_call(const tn_call *call, tn_nest *out_nest) {
-    const tn_view *first = call->results[0];
+    tn_view space = *call->results[0];
+    if (call->op == TN_OP_SCATTER_FUSION) {
+        space.shape = tn_call_ints(call, "shape", &space.rank);
+    }
+    const tn_view *first = &space;
     const tn_body_node parameter = {.op = TN_OP_PARAMETER, .dtype = first->dtype};
     const tn_body identity = {.node_count = 1,
                               .result_count = 1,
@@ -131,7 +154,7 @@ bool tn_nest_from_call(const tn_call *call, tn_nest *out_nest) {
         .rank = first->rank,
         .kept_rank = first->rank - (int32_t)tn_call_int(call, "reduced"),
         .extents_vary = call->flags & TN_CALL_EXTENTS_VARY,
-        .node_capacity = 3 * body->node_count,
+        .node_capacity = 3 * body->node_count + 1,
         .access_capacity = body->node_count + body->result_count,
     };
     for (int32_t axis = 0; axis < first->rank; axis++) {
@@ -245,6 +268,9 @@ static void analyse_node(const tn_nest *nest, tn_nest_node *node) {
     } else if (node->op == TN_OP_SCAN_AXIS) {
         node->axes |= 1u << nest->kept_rank;
         node->level += nest->scans_wait;
+    } else if (node->op == TN_OP_SCATTER_FUSION) {
+        /* Every point adds, even if all add the same. */
+        node->axes = UINT32_MAX;
     }
     node->varies = node->axes >> nest->kept_rank;
 }

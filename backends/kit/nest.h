@@ -34,7 +34,7 @@ typedef struct tn_access {
     uint32_t alignment;
     int64_t strides[TN_NEST_RANK];
     int64_t part_stride; /* of an access to the totals of a row's parts */
-    int64_t length;      /* of a LOAD's table */
+    int64_t length;      /* of a LOAD's table, or the rows of a scatter's target */
 } tn_access;
 
 /* Axes below `kept_rank` are kept and the rest form the row. Each group has at least one. A
@@ -43,6 +43,9 @@ typedef struct tn_nest {
     int32_t rank;
     int32_t kept_rank;
     int64_t shape[TN_NEST_RANK];
+    /* Unless 0, the last node is a SCATTER_FUSION (row, update), and the last access is its store,
+     * whose strides give the column. */
+    int64_t target_width;
     bool extents_vary;
     int32_t batch_capacity; /* unless 0, the kernel serves up to so many nests; see batch.c */
     bool scans_wait; /* for the totals of other parts, so each starts a level as a reduction does */
@@ -70,6 +73,10 @@ void tn_nest_analyse(tn_nest *nest);
 void tn_nest_order_axes(tn_nest *nest);
 /* Cuts the row's last axis and `axis` into tiles, if their extents allow it. */
 void tn_nest_tile(tn_nest *nest, int32_t axis, int64_t width);
+
+static inline const tn_access *tn_nest_scatter(const tn_nest *nest) {
+    return nest->target_width ? &nest->accesses[nest->access_count - 1] : NULL;
+}
 
 int64_t tn_nest_extent(const tn_nest *nest, int32_t first_axis, int32_t end_axis);
 /* The access to memory that touches the most elements. */

@@ -87,7 +87,9 @@ int32_t tn_access_piece(const tn_nest *nest, const tn_access *access, int32_t ax
     int32_t size = element_size(nest, access);
     int64_t multiples =
         width | 16 / size | larger(access->alignment / size, 1) | access->part_stride;
-    if (access->length > 0) {
+    if (access == tn_nest_scatter(nest)) {
+        multiples |= nest->target_width;
+    } else if (access->length > 0) {
         /* Each piece then lies wholly inside the table or wholly outside. */
         multiples |= access->length | (int64_t)start_of(nest, access).modulus;
     }
@@ -217,6 +219,23 @@ static void plan_pointwise(const tn_dialect *dialect, tn_nest *nest, tn_schedule
         tn_divide_up(schedule->row_vectors, (int64_t)schedule->lanes * schedule->slots), limit);
 }
 
+/* A small target is summed in shared memory, by few enough workgroups that each has several points
+ * for every element that it adds to the target in the end. */
+static void plan_private_sums(const tn_dialect *dialect, const tn_nest *nest,
+                              tn_schedule *schedule) {
+    enum { SHARED_WORDS = 4096, POINTS_PER_ELEMENT = 8, GROUPS_PER_UNIT = 8, MOST_COPIES = 32 };
+    int64_t elements = tn_nest_scatter(nest)->length * nest->target_width;
+    int64_t groups = tn_nest_extent(nest, 0, nest->rank) / POINTS_PER_ELEMENT / elements;
+    if (elements > SHARED_WORDS || groups <= dialect->compute_units / 2) {
+        return;
+    }
+    schedule->private_copies = power_above(SHARED_WORDS / elements / 2 + 1, MOST_COPIES);
+    groups = smaller(groups, (int64_t)GROUPS_PER_UNIT * dialect->compute_units);
+    /* Threads that add to one word take turns, which makes their walks longer. */
+    groups = larger(groups, MOST_COPIES * parts_to_shorten(dialect, schedule) - MOST_COPIES);
+    schedule->parts = smaller(schedule->parts, groups);
+}
+
 /* Enough to keep the device busy, in whole waves of workgroups. */
 static int64_t parts_to_fill(const tn_dialect *dialect, const tn_schedule *schedule) {
     int64_t threads = tn_divide_up(schedule->kept_vectors, schedule->members) * schedule->members *
@@ -343,9 +362,19 @@ static bool runs_along_kept(const tn_nest *nest) {
     return kept != 0 && (row == 0 || kept < row);
 }
 
+static bool scatters_vectors(const tn_dialect *dialect, const tn_nest *nest, int32_t width) {
+    const tn_access *target = tn_nest_scatter(nest);
+    return dialect->adds_vectors && width == 4 && nest->nodes[target->node].dtype == TN_F32 &&
+           tn_access_piece(nest, target, nest->rank - 1, width) == width;
+}
+
 tn_schedule tn_schedule_nest(const tn_dialect *dialect, tn_nest *nest, bool may_split) {
     tn_schedule schedule = {.columns = runs_along_kept(nest), .members = 1, .parts = 1};
     schedule.width = choose_width(nest, (schedule.columns ? nest->kept_rank : nest->rank) - 1);
+    /* Single additions are quickest if neighbouring threads make them at neighbouring places. */
+    if (tn_nest_scatter(nest) && !scatters_vectors(dialect, nest, schedule.width)) {
+        schedule.width = 1;
+    }
     schedule.slots = choose_slots(nest, schedule.width);
     schedule.kept_vectors =
         tn_nest_extent(nest, 0, nest->kept_rank) / (schedule.columns ? schedule.width : 1);
@@ -357,6 +386,9 @@ tn_schedule tn_schedule_nest(const tn_dialect *dialect, tn_nest *nest, bool may_
         plan_columns(dialect, nest, may_split, &schedule);
     } else if (nest->levels == 0 && schedule.kept_vectors == 1) {
         plan_pointwise(dialect, nest, &schedule);
+        if (tn_nest_scatter(nest)) {
+            plan_private_sums(dialect, nest, &schedule);
+        }
     } else {
         plan_rows(dialect, nest, may_split, &schedule);
     }

@@ -17,6 +17,7 @@ typedef struct tn_schedule {
     int32_t slots;       /* vectors that a thread loads before it uses the first */
     bool single_trip;    /* the slots cover the row, so values stay in registers between passes */
     bool adjacent_slots; /* a thread's slots follow each other, rather than being `lanes` apart */
+    int32_t private_copies; /* of a scatter's target in each workgroup's shared memory, or 0 */
     int64_t parts;
     int64_t kept_vectors;
     int64_t row_vectors;

@@ -11,8 +11,21 @@ struct tn_backend_device {
 static const tn_host *host;
 static tn_backend_device the_device;
 
+/* The scatters that a GPU makes with atomic additions. */
+static bool adds_many_words(const tn_call *call) {
+    enum { FEW_UPDATES = 2048 };
+    tn_view nest = {0};
+    nest.shape = tn_call_ints(call, "shape", &nest.rank);
+    return tn_call_int(call, "combiner") == TN_COMBINE_SUM &&
+           tn_dtype_size(call->results[0]->dtype) == sizeof(uint32_t) &&
+           tn_view_count(&nest) / call->results[0]->shape[1] > FEW_UPDATES;
+}
+
 static int32_t supports(tn_backend_device *device, const tn_call *call) {
     (void)device;
+    if (call->op == TN_OP_SCATTER_FUSION && !adds_many_words(call)) {
+        return 0;
+    }
     if (call->op == TN_OP_CONVOLUTION) {
         return call->operands[0]->dtype >= TN_F16 && call->operands[0]->dtype <= TN_F32;
     }
@@ -58,6 +71,7 @@ static const tn_kernel *const kernels[] = {
     ROW(TN_OP_KEY_SORT, TN_OP_KEY_SORT, TN_ROLE_PRIMAL),
     ROW(TN_OP_SORT, TN_OP_SORT, TN_ROLE_PRIMAL),
     ROW(TN_OP_FUSION_BATCH, TN_OP_FUSION_BATCH, TN_ROLE_PRIMAL),
+    ROW(TN_OP_SCATTER_FUSION, TN_OP_SCATTER_FUSION, TN_ROLE_PRIMAL),
     ROW(TN_OP_ATTENTION, TN_OP_ATTENTION, TN_ROLE_PRIMAL),
     ROW(TN_OP_ATTENTION, TN_OP_ATTENTION, TN_ROLE_FORWARD),
     ROW(TN_OP_ATTENTION, TN_OP_ATTENTION, TN_ROLE_VJP),

@@ -64,6 +64,19 @@ typedef struct conform_catalog {
 void conform_catalog_fill(conform_catalog *catalog);
 void conform_catalog_add(conform_catalog *catalog, conform_case entry, const char *format, ...)
     TN_PRINTF(3, 4);
+/* Cases named GROUP/NAME/TYPE/VARIANT/FORM, whose parameter is the form. The quick level has the
+ * first `quick_forms` forms in the `quick_types`. */
+typedef struct conform_family {
+    const char *name;
+    void (*build)(conform_trial *trial);
+    const conform_variant *variant;
+    uint64_t types;
+    int64_t forms;
+    uint64_t quick_types;
+    int64_t quick_forms;
+} conform_family;
+void conform_add_families(conform_catalog *catalog, const char *group,
+                          const conform_family *families, size_t count);
 /* Whether a glob matches a case's name, or the part of it before some '/'. */
 bool conform_matches(const char *glob, const char *name);
 
@@ -77,6 +90,8 @@ void conform_add_corner_cases(conform_catalog *catalog);
 void conform_add_matrix_unit_cases(conform_catalog *catalog);
 void conform_add_indexed_cases(conform_catalog *catalog);
 void conform_add_batch_cases(conform_catalog *catalog);
+void conform_add_update_cases(conform_catalog *catalog);
+void conform_add_loop_cases(conform_catalog *catalog);
 void conform_add_algebra_cases(conform_catalog *catalog);
 void conform_add_program_cases(conform_catalog *catalog);
 void conform_add_training_cases(conform_catalog *catalog);

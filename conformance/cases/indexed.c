@@ -275,16 +275,7 @@ static tn_status check_sizes(const conform_lab *lab, conform_trial *trial) {
 static const conform_variant special = {.name = "special", .values = CONFORM_SPECIAL};
 static const conform_variant subnormal = {.name = "subnormal", .values = CONFORM_SUBNORMAL};
 
-/* The quick level has the first `quick_forms` forms in the `quick_types`. */
-static const struct family {
-    const char *name;
-    void (*build)(conform_trial *trial);
-    const conform_variant *variant;
-    uint64_t types;
-    int64_t forms;
-    uint64_t quick_types;
-    int64_t quick_forms;
-} families[] = {
+static const conform_family families[] = {
     {"gather", gather, &special, USUAL, 8, F32, 4},
     {"gather", gather, &conform_mixed, USUAL, 8, I32, 3},
     {"gather_elements", gather_elements, &special, USUAL, 2, I32, 1},
@@ -307,28 +298,8 @@ static const struct family {
     {"scan_of_moves", scan_of_moves, &conform_mixed, I32 | TN_DTYPE_BIT(TN_I64), 7, I32, 2},
 };
 
-static void add_family(conform_catalog *catalog, const struct family *family, tn_dtype dtype) {
-    for (int64_t form = 0; form < family->forms; form++) {
-        conform_case entry = {
-            .dtype = dtype,
-            .variant = family->variant,
-            .parameter = form,
-            .is_quick = tn_dtype_in(dtype, family->quick_types) && form < family->quick_forms,
-            .build = family->build,
-        };
-        conform_catalog_add(catalog, entry, "indexed/%s/%s/%s/%d", family->name,
-                            tn_dtype_name(dtype), family->variant->name, (int)form);
-    }
-}
-
 void conform_add_indexed_cases(conform_catalog *catalog) {
-    for (size_t i = 0; i < TN_COUNT_OF(families); i++) {
-        for (tn_dtype dtype = TN_BOOL; dtype <= TN_F64; dtype++) {
-            if (tn_dtype_in(dtype, families[i].types)) {
-                add_family(catalog, &families[i], dtype);
-            }
-        }
-    }
+    conform_add_families(catalog, "indexed", families, TN_COUNT_OF(families));
     for (int64_t axis = 0; axis < 2; axis++) {
         conform_case entry = {.dtype = TN_I32,
                               .parameter = axis,

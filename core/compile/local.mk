@@ -23,6 +23,7 @@ libcore_la_SOURCES += \
 	core/compile/lower/effects.c \
 	core/compile/lower/equality.c \
 	core/compile/lower/interleave.c \
+	core/compile/lower/fixed_updates.c \
 	core/compile/lower/induction.c core/compile/lower/induction.h \
 	core/compile/lower/loops.c \
 	core/compile/lower/lower.c core/compile/lower/lower.h \
@@ -30,6 +31,7 @@ libcore_la_SOURCES += \
 	core/compile/lower/old_reads.c \
 	core/compile/lower/rotation.c \
 	core/compile/lower/memo.h \
+	core/compile/lower/short_axes.c \
 	core/compile/lower/simplify.c \
 	core/compile/lower/sparse_sums.c \
 	core/compile/lower/views.c \
@@ -54,6 +56,7 @@ libcore_la_SOURCES += \
 	core/compile/rewrite/pattern.h \
 	core/compile/rewrite/patterns.c \
 	core/compile/rewrite/rewrite.c core/compile/rewrite/rewrite.h \
+	core/compile/rewrite/scattered_sums.c \
 	core/compile/schedule/in_place.c \
 	core/compile/schedule/order.c \
 	core/compile/schedule/schedule.h \

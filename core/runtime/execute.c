@@ -33,14 +33,16 @@ tn_status tn_launch(tn_device *device, const tn_step *step) {
 
 void tn_bind_child(const tn_executable *parent, const tn_step *step, const tn_child *child) {
     for (size_t slot = 0; slot < child->executable->first_constant; slot++) {
-        child->executable->bindings[slot] = resolve(parent, step->locations[child->locations[slot]]);
+        child->executable->bindings[slot] =
+            resolve(parent, step->locations[child->locations[slot]]);
     }
 }
 
 static tn_status run_case(const tn_executable *executable, const tn_step *step, uint64_t key) {
     uint32_t index = 0;
     tn_binding place = resolve(executable, step->locations[0]);
-    TN_TRY(tn_device_copy_out(executable->device, place.buffer, place.offset, &index, sizeof(index)));
+    TN_TRY(
+        tn_device_copy_out(executable->device, place.buffer, place.offset, &index, sizeof(index)));
     const tn_child *branch =
         &step->children[index < step->child_count ? index : step->child_count - 1];
     tn_bind_child(executable, step, branch);

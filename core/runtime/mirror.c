@@ -37,8 +37,8 @@ tn_status tn_mirror_views(tn_device *device, const tn_call *call, tn_arena *aren
         return tn_out_of_memory();
     }
     for (size_t i = 0; i < count; i++) {
-        if (call->op == TN_OP_ROW_SCATTER && i == count - 1) {
-            mirrors[i] = mirrors[0];
+        if (tn_call_target(call) >= 0 && i == count - 1) {
+            mirrors[i] = mirrors[tn_call_target(call)];
         } else {
             TN_TRY(mirror_view(device, &tn_call_views(call)[i], arena, &mirrors[i]));
         }

@@ -21,11 +21,16 @@ static uint64_t moved_bytes(const tn_call *call, int32_t index) {
         return touched_bytes(&views[2]);
     }
     uint64_t bytes = touched_bytes(&views[index]);
+    if (call->op == TN_OP_SCATTER_FUSION && index >= tn_call_target(call)) {
+        uint64_t updated =
+            (uint64_t)tn_type_count(tn_call_nest(call)) * tn_dtype_size(views[index].dtype);
+        return updated < bytes ? updated : bytes;
+    }
     if (index < tn_call_first_table(call) || index >= call->operand_count) {
         return bytes;
     }
     const tn_body *body = tn_call_body(call, "body");
-    uint64_t each = (uint64_t)tn_view_count(call->results[0]) * tn_dtype_size(views[index].dtype);
+    uint64_t each = (uint64_t)tn_type_count(tn_call_nest(call)) * tn_dtype_size(views[index].dtype);
     uint64_t loaded = 0;
     for (int32_t i = 0; i < body->node_count; i++) {
         loaded += body->nodes[i]->op == TN_OP_LOAD && body->nodes[i]->immediate == index ? each : 0;

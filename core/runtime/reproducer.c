@@ -91,10 +91,20 @@ static tn_value record_scan(tn_value x, const tn_body_node *node, tn_dims shape)
     return tn_reshape(tn_scan_axis(x, (tn_combiner)node->immediate), TN_DIMS(shape));
 }
 
+static tn_value record_scatter(const tn_call *call, tn_value target, tn_value indices,
+                               tn_value updates) {
+    int64_t width = call->results[0]->shape[1];
+    indices = tn_slice_axis(tn_reshape(indices, TN_SHAPE(-1, width)), 1, 0, 1);
+    return tn_scatter_rows(target, tn_reshape(indices, TN_SHAPE(-1)),
+                           tn_reshape(updates, TN_SHAPE(-1, width)),
+                           (tn_combiner)tn_call_int(call, "combiner"));
+}
+
 static void record_fusion(tn_graph *graph, const tn_call *call, const tn_value *parameters,
                           tn_value *out_results) {
     const tn_body *body = tn_call_body(call, "body");
-    tn_dims shape = tn_dims_from(call->results[0]->shape, (size_t)call->results[0]->rank);
+    tn_type nest = tn_call_nest(call);
+    tn_dims shape = tn_dims_from(nest.shape, (size_t)nest.rank);
     tn_dims row = tn_dims_range(shape.count - tn_call_int(call, "reduced"), shape.count);
     tn_dims kept = tn_dims_range(0, shape.count - row.count);
     tn_value *values = TN_GRAPH_NEW(graph, tn_value, (size_t)body->node_count);
@@ -124,6 +134,11 @@ static void record_fusion(tn_graph *graph, const tn_call *call, const tn_value *
         } else {
             values[i] = record_scalar_op(graph, node, operands);
         }
+    }
+    if (values && call->op == TN_OP_SCATTER_FUSION) {
+        out_results[0] = record_scatter(call, parameters[tn_call_target(call)],
+                                        values[body->results[0]], values[body->results[1]]);
+        return;
     }
     for (int32_t i = 0; values && i < body->result_count; i++) {
         out_results[i] = values[body->results[i]];
@@ -213,8 +228,7 @@ tn_status tn_write_reproducer(tn_device *device, const tn_call *call, const tn_m
     if (values && call->op == TN_OP_FUSION_BATCH) {
         record_batch(graph, call, values, results);
     } else if (values) {
-        bool is_fusion = call->op == TN_OP_FUSION || call->op == TN_OP_INDEXED_FUSION;
-        (is_fusion ? record_fusion : record_op)(graph, call, values, results);
+        (tn_call_is_fusion(call) ? record_fusion : record_op)(graph, call, values, results);
     }
     tn_status status = tn_graph_status(graph);
     if (!status) {

@@ -123,8 +123,7 @@ static tn_status verify(tn_device *device, const tn_step *step, tn_arena *arena)
     TN_TRY(tn_mirror_views(device, step->call, arena, &expected));
     /* The reference overwrites a scatter's table. */
     before = expected;
-    TN_TRY(call->op == TN_OP_ROW_SCATTER ? tn_mirror_views(device, step->call, arena, &before)
-                                         : NULL);
+    TN_TRY(tn_call_target(call) >= 0 ? tn_mirror_views(device, step->call, arena, &before) : NULL);
     TN_TRY(run_reference(reference, step->call, expected, arena, &is_checked));
     TN_TRY(device->trace_file ? tn_launch_traced(device, step) : tn_launch(device, step));
     if (!is_checked) {

@@ -60,7 +60,7 @@ void ref_function_call(const ref_function *function) {
 bool ref_reducer_init(ref_job *job, ref_reducer *out_reducer) {
     int32_t count = job->call->result_count;
     *out_reducer = (ref_reducer){.results = job->results, .count = count};
-    if (!tn_call_body(job->call, "body")) {
+    if (job->call->op == TN_OP_SCATTER_FUSION || !tn_call_body(job->call, "body")) {
         out_reducer->total.combiner = (tn_combiner)tn_call_int(job->call, "combiner");
         out_reducer->next = REF_NEW(job, ref_element, 1);
         return out_reducer->next != NULL;

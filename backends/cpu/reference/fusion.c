@@ -7,6 +7,7 @@ typedef struct row_walk {
     ref_function function;
     ref_total *totals; /* by node; those of the scans run along with the point */
     int64_t length;
+    int32_t rank;
 } row_walk;
 
 static int64_t affine_part(const tn_body_node *node, const ref_index *index, int32_t rank) {
@@ -21,7 +22,7 @@ static ref_element load(const row_walk *walk, const tn_body_node *node, const re
     const ref_array *table = &walk->job->operands[node->immediate];
     tn_dtype dtype = walk->function.body->nodes[node->operands[0]]->dtype;
     ref_element start = ref_convert(dtype, walk->function.values[node->operands[0]], TN_I64);
-    int64_t at = (int64_t)(start + (uint64_t)affine_part(node, index, walk->job->results[0].rank));
+    int64_t at = (int64_t)(start + (uint64_t)affine_part(node, index, walk->rank));
     at = at < 0 ? 0 : at < table->shape[0] ? at : table->shape[0] - 1;
     return ref_get(table, &(ref_index){{at}});
 }
@@ -47,7 +48,7 @@ static void evaluate_point(const row_walk *walk, const ref_index *index, int64_t
         if (node->op == TN_OP_PARAMETER) {
             values[number] = ref_get(&walk->job->operands[node->immediate], index);
         } else if (node->op == TN_OP_IOTA) {
-            int64_t value = node->immediate + affine_part(node, index, walk->job->results[0].rank);
+            int64_t value = node->immediate + affine_part(node, index, walk->rank);
             values[number] = ref_convert(TN_I64, (ref_element)value, node->dtype);
         } else if (node->op == TN_OP_LOAD) {
             values[number] = load(walk, node, index);
@@ -76,6 +77,7 @@ bool ref_fusion(ref_job *job) {
         .job = job,
         .totals = REF_NEW(job, ref_total, body->node_count),
         .length = ref_product(space->shape + space->rank - reduced, reduced),
+        .rank = space->rank,
     };
     if (!walk.totals || !ref_function_init(job, "body", body->parameter_count, &walk.function)) {
         return false;
@@ -107,4 +109,31 @@ bool ref_fusion_batch(ref_job *job) {
         job->results += body->result_count;
     }
     return done;
+}
+
+bool ref_scatter_fusion(ref_job *job) {
+    const ref_array *target = &job->results[0];
+    const tn_body *body = tn_call_body(job->call, "body");
+    ref_list shape = ref_attribute(job, "shape", 1);
+    row_walk walk = {.job = job, .rank = shape.count};
+    ref_updater updater;
+    uint64_t element = 0;
+    const ref_array update = {.data = (char *)&element, .dtype = target->dtype};
+    if (!ref_function_init(job, "body", body->parameter_count, &walk.function) ||
+        !ref_updater_init(job, &updater)) {
+        return false;
+    }
+    ref_index index = {0};
+    for (int64_t point = 0, count = ref_product(shape.at, shape.count); point < count; point++) {
+        evaluate_point(&walk, &index, 0, body->node_count);
+        int64_t row = ref_to_index(body->nodes[body->results[0]]->dtype,
+                                   ref_function_result(&walk.function, 0));
+        if (row >= 0 && row < target->shape[0]) {
+            ref_set(&update, &index, ref_function_result(&walk.function, 1));
+            ref_updater_add(&updater, &(ref_index){{row, point % target->shape[1]}}, &update,
+                            &index);
+        }
+        ref_advance(&index, shape.at, shape.count);
+    }
+    return true;
 }

@@ -150,6 +150,11 @@ static tn_code start_device(tn_backend_device *device, int32_t index,
     device->dialect =
         tn_cuda_dialect((uint32_t)attribute_of(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
     device->deterministic = options->deterministic != 0;
+    if (!device->deterministic) {
+        device->dialect.atomic_dtypes =
+            TN_DTYPE_BIT(TN_F32) | TN_DTYPE_BIT(TN_I32) | TN_DTYPE_BIT(TN_U32);
+        device->dialect.adds_vectors = device->architecture >= 90;
+    }
     create_pool(device, index);
     open_cache(device, index, options->cache_directory);
     device->kernels = tn_cuda_kernels_new(device, options->threads);

@@ -85,6 +85,24 @@ DEFINE_ACCESS(128, uvec4, uvec4)
 #define rough_reciprocal(x) (1 / (x))
 #endif
 
+#define add_atomically_u32(address, x) atomicAdd(&AT(uint, address), uint(x))
+#define add_atomically_f32(address, x) atomicAdd(&AT(float, address), x)
+FUNCTION void add_atomically_f32x4(u64 address, uvec4 v) {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address),
+                 "f"(__uint_as_float(v.x)), "f"(__uint_as_float(v.y)), "f"(__uint_as_float(v.z)),
+                 "f"(__uint_as_float(v.w))
+                 : "memory");
+#else
+    add_atomically_f32(address, __uint_as_float(v.x));
+    add_atomically_f32(address + 4, __uint_as_float(v.y));
+    add_atomically_f32(address + 8, __uint_as_float(v.z));
+    add_atomically_f32(address + 12, __uint_as_float(v.w));
+#endif
+}
+
+#define shared_add(word, x) atomicAdd(&(word), x)
+#define shared_compare_swap(word, expected, x) atomicCAS(&(word), expected, x)
 #define shuffle_xor(x, distance) __shfl_xor_sync(0xffffffffu, x, distance)
 #define f32_bits __float_as_uint
 #define f32_from_bits __uint_as_float

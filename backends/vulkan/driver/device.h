@@ -24,6 +24,7 @@ extern const tn_kernel tn_vk_kernel;
 extern const tn_kernel tn_vk_indexed_fusion;
 extern const tn_kernel tn_vk_convolution;
 extern const tn_kernel tn_vk_fusion_batch;
+extern const tn_kernel tn_vk_scatter_fusion;
 extern const tn_kernel tn_vk_attention;
 extern const tn_kernel tn_vk_attention_forward;
 extern const tn_kernel tn_vk_attention_vjp;

@@ -134,6 +134,7 @@ const tn_kernel tn_vk_kernel = ROW(TN_OP_COPY, TN_OP_FUSION, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_fusion_batch = ROW(TN_OP_FUSION_BATCH, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_indexed_fusion = ROW(TN_OP_INDEXED_FUSION, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_convolution = ROW(TN_OP_CONVOLUTION, 0, TN_ROLE_PRIMAL);
+const tn_kernel tn_vk_scatter_fusion = ROW(TN_OP_SCATTER_FUSION, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_attention = ROW(TN_OP_ATTENTION, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_attention_forward = ROW(TN_OP_ATTENTION, 0, TN_ROLE_FORWARD);
 const tn_kernel tn_vk_attention_vjp = ROW(TN_OP_ATTENTION, 0, TN_ROLE_VJP);

@@ -40,7 +40,7 @@ static double fusion_operations(const tn_call *call) {
         bool is_long = is_function(node->op) || node->op == TN_OP_SCAN_AXIS;
         each += operations_of(node->dtype) * (is_long ? FUNCTION_OPERATIONS : 2);
     }
-    return each * (double)tn_view_count(call->results[0]);
+    return each * (double)tn_fusion_points(call);
 }
 
 /* For each query and key, a pass has up to four products along a head, and an exponential. A
@@ -83,6 +83,7 @@ static double count_operations(const tn_vk_traits *traits, const tn_call *call,
         return convolution_operations(traits, call);
     case TN_OP_FUSION:
     case TN_OP_INDEXED_FUSION:
+    case TN_OP_SCATTER_FUSION:
         return fusion_operations(call);
     case TN_OP_PRODUCT:
         return (double)tn_view_count(call->results[0]) * (double)call->operands[0]->shape[2] *
@@ -114,13 +115,16 @@ static double loaded_bytes(const tn_call *call) {
             each += (double)tn_dtype_size(node->dtype) * (is_scattered ? SCATTERED_SLOWDOWN : 1);
         }
     }
-    return each * (double)tn_view_count(call->results[0]);
+    return each * (double)tn_fusion_points(call);
 }
 
 static double count_bytes(const tn_call *call) {
     if (call->op == TN_OP_ROW_GATHER || call->op == TN_OP_ROW_SCATTER) {
         const tn_view *rows = call->op == TN_OP_ROW_GATHER ? call->results[0] : call->operands[2];
         return SCATTERED_SLOWDOWN * 2 * (bytes_of(rows) + bytes_of(call->operands[1]));
+    }
+    if (call->op == TN_OP_SCATTER_FUSION) {
+        return loaded_bytes(call) + SCATTERED_SLOWDOWN * 2 * 4.0 * (double)tn_fusion_points(call);
     }
     int64_t tables = call->op == TN_OP_INDEXED_FUSION ? tn_call_int(call, "tables") : 0;
     double bytes = tables > 0 ? loaded_bytes(call) : 0;

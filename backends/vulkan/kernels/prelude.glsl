@@ -2,6 +2,7 @@
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_EXT_shader_atomic_float : enable
 #if SUBGROUP_SIZE > 1
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
@@ -56,6 +57,12 @@ POINTER(16) Input128 { readonly uvec4 value; };
 #define store_32(address, x) Bits32(address).value = x
 #define store_64(address, x) Bits64(address).value = x
 #define store_128(address, x) Bits128(address).value = x
+
+POINTER(4) Summand32 { float value; };
+#define add_atomically_u32(address, x) atomicAdd(Bits32(address).value, x)
+#define add_atomically_f32(address, x) atomicAdd(Summand32(address).value, x)
+#define shared_add atomicAdd
+#define shared_compare_swap atomicCompSwap
 
 #if !HAS_STORAGE_8 || !HAS_STORAGE_16
 uint load_part(u64 address, uint mask) {

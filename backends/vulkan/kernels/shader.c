@@ -42,6 +42,11 @@ static bool has_function(tn_op op, tn_dtype dtype) {
     return op == TN_OP_RSQRT || op == TN_OP_LOGISTIC || (op == TN_OP_ERF_INV && dtype != TN_F64);
 }
 
+static uint64_t atomic_dtypes(const tn_vk_traits *traits) {
+    return TN_DTYPE_BIT(TN_I32) | TN_DTYPE_BIT(TN_U32) |
+           (traits->features & TN_VK_FLOAT_ATOMICS ? TN_DTYPE_BIT(TN_F32) : 0);
+}
+
 void tn_vk_language_init(tn_vk_language *language, const tn_vk_traits *traits,
                          bool is_deterministic) {
     language->traits = *traits;
@@ -67,6 +72,7 @@ void tn_vk_language_init(tn_vk_language *language, const tn_vk_traits *traits,
         .compute_units = traits->compute_units,
         .argument_limit = MOST_ARGUMENTS,
         .longest_walk = LONGEST_WALK,
+        .atomic_dtypes = is_deterministic ? 0 : atomic_dtypes(traits),
     };
 }
 

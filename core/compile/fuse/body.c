@@ -196,6 +196,12 @@ static void set_views(const tn_body_builder *builder, tn_layout space, const tn_
     size_t first_table = builder->operands.count;
     size_t first_result = first_table + builder->tables.count;
     for (size_t i = 0; i < count_views(builder); i++) {
+        if (i >= first_result && builder->scatter) {
+            tn_type target = builder->scatter->lowered->results->type;
+            tn_call_set_view(builder->maker, fusion->call, i, target.dtype,
+                             tn_dense_layout(target));
+            continue;
+        }
         if (i >= first_table && i < first_result) {
             tn_fuse_value *table = fusion->values[i] = builder->tables.items[i - first_table];
             tn_call_set_view(builder->maker, fusion->call, i, table->type.dtype,
@@ -231,10 +237,13 @@ static tn_fusion make_fusion(tn_body_builder *builder) {
         .results = results,
     };
     fusion.flops *= (double)tn_layout_count(space);
-    fusion.call = tn_call_for_fusion(builder->maker,
-                                     builder->scans || builder->tables.count ? TN_OP_INDEXED_FUSION
-                                                                             : TN_OP_FUSION,
-                                     space, builder->nest.reduced, builder->tables.count, &body);
+    size_t tables = builder->tables.count;
+    int32_t reduced = builder->nest.reduced;
+    tn_op op = builder->scans || tables ? TN_OP_INDEXED_FUSION : TN_OP_FUSION;
+    fusion.call = builder->scatter
+                      ? tn_call_for_scatter_fusion(builder->maker, builder->scatter->lowered, space,
+                                                   reduced, tables, &body)
+                      : tn_call_for_fusion(builder->maker, op, space, reduced, tables, &body);
     if (fusion.values && fusion.call) {
         set_views(builder, space, &fusion);
     }
@@ -246,6 +255,7 @@ static tn_fusion make_fusion(tn_body_builder *builder) {
 
 static void start(tn_body_builder *builder, tn_group *group, tn_space space) {
     builder->group = group;
+    builder->scatter = NULL;
     builder->scans = false;
     builder->has_failed = false;
     tn_nest_start(&builder->nest, space);
@@ -257,7 +267,8 @@ static tn_fusion finish(tn_body_builder *builder) {
                     (!builder->scans || builder->nest.reduced == 1);
     tn_fusion fusion = is_whole ? make_fusion(builder) : (tn_fusion){0};
     /* Without its indirect nodes, the group is one that any plugin would have been offered. */
-    for (size_t i = 0; !fusion.kernel && !builder->has_failed && i < builder->indirect.count; i++) {
+    bool is_refused = !fusion.kernel && !builder->has_failed && !builder->scatter;
+    for (size_t i = 0; is_refused && i < builder->indirect.count; i++) {
         if (builder->indirect.items[i]->is_indirect) {
             tn_fuse_limit(builder->graph, builder->indirect.items[i], 1);
         }
@@ -300,5 +311,32 @@ tn_fusion tn_fuse_copy(tn_body_builder *builder, tn_group *group, const tn_use *
             tn_body_isolate(builder, NULL);
         }
     } while (builder->nest.was_split);
+    return finish(builder);
+}
+
+/* Updates that are computed from the scatter's own table must be stored before it changes. */
+static bool reads(const tn_body_builder *builder, const tn_fuse_value *table) {
+    for (size_t i = 0; i < builder->tables.count; i++) {
+        if (builder->tables.items[i] == table) {
+            return true;
+        }
+    }
+    return builder->pulled[table->number] && !tn_is_scalar_constant(table);
+}
+
+tn_fusion tn_fuse_scatter(tn_body_builder *builder, tn_fuse_node *scatter) {
+    const int64_t *shape = scatter->operands[2].layout.shape;
+    start(builder, scatter->group, (tn_space){shape[0], shape[1], 1});
+    builder->scatter = scatter;
+    do {
+        begin_body(builder);
+        for (size_t i = 1; i < scatter->operand_count && !has_stopped(builder); i++) {
+            tn_nest_index index;
+            tn_nest_own_index(&builder->nest, i == 1, &index);
+            add_result(builder, NULL, &index,
+                       tn_body_pull(builder, NULL, &scatter->operands[i], &index));
+        }
+    } while (builder->nest.was_split);
+    builder->has_failed |= reads(builder, scatter->operands[0].value);
     return finish(builder);
 }

@@ -33,7 +33,8 @@ typedef struct tn_body_builder {
 
     /* The rest holds for one body. */
     tn_group *group;
-    tn_arena scratch; /* the owner frees it */
+    const tn_fuse_node *scatter; /* or NULL */
+    tn_arena scratch;            /* the owner frees it */
     tn_nest nest;
     TN_VECTOR(tn_body_node) nodes;
     tn_pulled *last_pulled;
@@ -52,6 +53,9 @@ tn_fusion tn_fuse_group(tn_body_builder *builder, tn_group *group);
 /* The same for computing `source`, as `group` sees it, into a view of the same shape. */
 tn_fusion tn_fuse_copy(tn_body_builder *builder, tn_group *group, const tn_use *source,
                        tn_layout target);
+/* The same for a scatter with what computes its indices and updates. Its last two views have no
+ * value. A refusal limits only the scatter. */
+tn_fusion tn_fuse_scatter(tn_body_builder *builder, tn_fuse_node *scatter);
 
 /* ---- Between body.c and indirect.c. Each gives the number of a node of the body. ---- */
 

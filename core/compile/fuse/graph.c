@@ -61,6 +61,20 @@ static bool is_fusible_gather(tn_fuse_graph *graph, const tn_fuse_node *node) {
            takes_loads(graph);
 }
 
+static bool is_fusible_scatter(tn_fuse_graph *graph, const tn_fuse_node *node) {
+    const tn_target *target = graph->target;
+    if (node->op != TN_OP_ROW_SCATTER || !target->fuses || !node->operands[2].value->count ||
+        !tn_target_lists_fusion(target, TN_OP_SCATTER_FUSION)) {
+        return false;
+    }
+    const tn_call_maker maker = {&graph->scratch, target->device, target->call_flags};
+    bool is_taken =
+        tn_call_find_kernel(target->device, tn_call_for_lone_scatter(&maker, node->lowered));
+    graph->arena.failed |= graph->scratch.failed;
+    tn_arena_clear(&graph->scratch);
+    return is_taken;
+}
+
 static void add_node(tn_fuse_graph *graph, const tn_node *lowered, tn_fuse_value **values) {
     tn_kind kind = tn_lowered_kind(graph->lowered, lowered);
     tn_fuse_node *node = &graph->nodes[graph->node_count++];
@@ -102,10 +116,12 @@ static void add_node(tn_fuse_graph *graph, const tn_node *lowered, tn_fuse_value
         node->is_indirect = true;
         node->operands[0].value->is_pinned = true;
     }
+    node->computes_updates = is_fusible_scatter(graph, node);
     bool is_exact = tests_equality(lowered);
     for (size_t i = 0; i < lowered->operand_count; i++) {
         tn_fuse_value *operand = node->operands[i].value;
-        operand->is_pinned |= node->kind != TN_KIND_FUSIBLE && node->kind != TN_KIND_ASSEMBLE;
+        operand->is_pinned |= node->kind != TN_KIND_FUSIBLE && node->kind != TN_KIND_ASSEMBLE &&
+                              !(node->computes_updates && i > 0);
         operand->is_exact |= is_exact;
         if (node->kind >= TN_KIND_KERNEL && !operand->overwritten_at &&
             tn_tied_result(lowered, i) >= 0) {
@@ -173,6 +189,11 @@ static size_t count_data_pieces(const tn_fuse_node *assembly) {
     return count;
 }
 
+/* Whether the first piece fills the result, so that a kernel for each would write places twice. */
+static bool lies_on_whole(const tn_fuse_node *assembly) {
+    return tn_layout_count(assembly->operands[0].layout) == assembly->results->count;
+}
+
 /* A fused assembly computes every piece at every point. So a large concatenation that must be
  * stored anyway is better off with a kernel for each piece. */
 void tn_fuse_assemblies(tn_fuse_graph *graph) {
@@ -180,7 +201,7 @@ void tn_fuse_assemblies(tn_fuse_graph *graph) {
         tn_fuse_node *node = &graph->nodes[i];
         if (node->kind == TN_KIND_ASSEMBLE && has_plain_pieces(node) &&
             (!node->results->is_pinned || node->results->count <= TN_SMALL_COUNT ||
-             count_data_pieces(node) == 1) &&
+             count_data_pieces(node) == 1 || lies_on_whole(node)) &&
             takes_loads(graph)) {
             node->kind = TN_KIND_FUSIBLE;
             node->is_indirect = true;
@@ -190,6 +211,10 @@ void tn_fuse_assemblies(tn_fuse_graph *graph) {
 
 void tn_fuse_limit(tn_fuse_graph *graph, tn_fuse_node *node, uint32_t limit) {
     graph->must_retry = true;
+    for (size_t i = 1; node->computes_updates && i < node->operand_count; i++) {
+        node->operands[i].value->is_pinned = true;
+    }
+    node->computes_updates = false;
     if (limit > 1 || !node->is_indirect) {
         node->limit = limit;
         return;

@@ -55,6 +55,7 @@ struct tn_fuse_node {
     bool is_cheap; /* computing it again is likely to cost less than a load */
     /* A fusible gather or assembly, which reads its operands at indices that it computes. */
     bool is_indirect;
+    bool computes_updates; /* a scatter that is fused with what gives its indices and updates */
     uint32_t operand_count;
     uint32_t result_count;
     /* Set after a refusal: the most nodes in its group, whose inputs are then all loaded. */
@@ -117,7 +118,7 @@ void tn_fuse_epilogues(tn_fuse_graph *graph);
 void tn_fuse_groups(tn_fuse_graph *graph);
 
 /* Makes the next attempt keep the node in a group of at most `limit`. At 1, an indirect node goes
- * back to being a gather's kernel or an assembly's copies. */
+ * back to being a gather's kernel or an assembly's copies, and a scatter to stored operands. */
 void tn_fuse_limit(tn_fuse_graph *graph, tn_fuse_node *node, uint32_t limit);
 
 tn_use tn_use_through(tn_fuse_value *value, tn_layout layout);

@@ -25,6 +25,7 @@ enum {
     /* Of unrelated groups that are merged to save a launch. More take long to compile, which is not
      * worth it where like groups can be batched. */
     MERGED_FUNCTIONS = 32,
+    WIDE_ROW_BYTES = 64,
 };
 
 /* What grouping remembers of a value. */
@@ -116,6 +117,21 @@ static int32_t budget_for(const tn_fuse_value *value, bool is_repeated) {
     return !is_repeated ? 1 : tn_dtype_is_float(value->type.dtype) ? repeated : repeated / 2;
 }
 
+/* Gathering whole rows again moves no more than loading them would. It keeps the table alive in
+ * their place, so that must be the smaller of the two, and must not be waiting for an update. */
+static bool may_gather_again(const tn_fuse_node *gather) {
+    const tn_fuse_value *table = gather->operands[0].value;
+    int64_t row_bytes =
+        gather->operands[0].layout.shape[1] * (int64_t)tn_dtype_size(table->type.dtype);
+    return row_bytes >= WIDE_ROW_BYTES && table->count <= gather->results->count &&
+           !table->overwritten_at && !table->is_updated;
+}
+
+/* In a loop, a kernel of its own for a scalar costs more than computing that in each user. */
+static bool is_loop_scalar(const grouping *state, const tn_fuse_value *value) {
+    return value->count == 1 && state->graph->lowered->is_repeated;
+}
+
 /* The bytes that it costs to have `value` in a kernel. Leaves its choices in the notes. */
 static double weigh(grouping *state, tn_fuse_value *value, bool is_repeated, bool is_sole_user) {
     value_notes *notes = &state->notes[value->number];
@@ -135,12 +151,13 @@ static double weigh(grouping *state, tn_fuse_value *value, bool is_repeated, boo
         return value->overwritten_at && value->overwritten_at < state->time ? 3 * bytes : bytes;
     }
     double stored = bytes * (1 + 1.0 / value->uses);
+    is_repeated &= !is_loop_scalar(state, value);
     state->budget -= budget_for(value, is_repeated);
     /* What nothing else needs is simply moved here, as long as its inputs live no longer for it. */
     is_sole_user &= value->uses == 1 && !is_repeated && is_open(state, tn_group_of(node));
     if (must_be_loaded(value) || state->budget < 0 ||
         (is_repeated && (node->is_indirect || !node->is_cheap)) ||
-        (node->op == TN_OP_ROW_GATHER && !is_sole_user)) {
+        (node->op == TN_OP_ROW_GATHER && !is_sole_user && !may_gather_again(node))) {
         return stored;
     }
     double computed = node->is_cheap ? 0 : 0.25 * (double)value->count;
@@ -153,7 +170,8 @@ static double weigh(grouping *state, tn_fuse_value *value, bool is_repeated, boo
      * unless its group has a reduction and so is launched anyway. */
     bool is_row_index = is_repeated && value->count > 1 && !tn_dtype_is_float(value->type.dtype) &&
                         tn_group_of(node)->space.n == 1;
-    notes->prefers_store = !is_sole_user && !is_row_index && computed >= stored;
+    notes->prefers_store =
+        !is_sole_user && !is_row_index && !is_loop_scalar(state, value) && computed >= stored;
     return fmin(computed, stored);
 }
 
@@ -169,21 +187,29 @@ static bool is_likely_to_join(const grouping *state, const tn_group *group) {
     return false;
 }
 
+/* False if the group has the value already. Groups that have the same large one may merge. */
+static bool note_reader(grouping *state, tn_group *group, const tn_fuse_value *value,
+                        tn_relation relation) {
+    value_notes *notes = &state->notes[value->number];
+    tn_group *reader = tn_group_root(notes->last_reader);
+    if (reader && reader != group && relation == TN_SAME &&
+        value->count == total_of(group->space)) {
+        group->sibling = reader;
+    }
+    notes->last_reader = group;
+    return reader != group;
+}
+
 static void load(grouping *state, tn_group *group, tn_fuse_value *value, tn_relation relation,
                  tn_space spread) {
-    value_notes *notes = &state->notes[value->number];
     tn_group *maker = tn_group_of(value->node);
     value->is_cut = true;
     maker->is_closed = true;
     depend(group, maker, maker->is_fusible && lines_up(maker, relation, spread));
-    tn_group *reader = tn_group_root(notes->last_reader);
-    if (reader != group) {
-        group->loads += value->count > 1 || !is_likely_to_join(state, reader);
-        if (reader && relation == TN_SAME && value->count == total_of(group->space)) {
-            group->sibling = reader;
-        }
-        notes->last_reader = group;
-    }
+    bool is_shared =
+        value->count == 1 &&
+        is_likely_to_join(state, tn_group_root(state->notes[value->number].last_reader));
+    group->loads += note_reader(state, group, value, relation) && !is_shared;
 }
 
 /* Carries out the choices of `weigh`. A value that is met twice may line up only once. */
@@ -200,6 +226,9 @@ static void settle(grouping *state, tn_group *group, const tn_use *use, tn_relat
     if (state->notes[value->number].prefers_store || must_be_loaded(value) || --state->budget < 0) {
         load(state, group, value, relation, spread);
         return;
+    }
+    if (!value->node->is_cheap) {
+        note_reader(state, group, value, relation);
     }
     for (size_t i = 0; i < value->node->operand_count; i++) {
         settle(state, group, &value->node->operands[i],
@@ -220,7 +249,7 @@ static int64_t spend_on(const tn_fuse_value *value, int64_t budget) {
 }
 
 static bool may_compute(const tn_fuse_node *node, const tn_use *use) {
-    if (node->limit || node->kind > TN_KIND_ASSEMBLE) {
+    if (node->limit || (node->kind > TN_KIND_ASSEMBLE && !node->computes_updates)) {
         return false;
     }
     if (!node->is_indirect || node->op == TN_OP_ROW_GATHER) {
@@ -289,13 +318,15 @@ static void group_fusible(grouping *state, tn_fuse_node *node) {
     const int64_t *shape = node->operand_count ? node->operands[0].layout.shape : NULL;
     group->space = tn_op_takes_rows(node->op) && shape ? (tn_space){shape[0], shape[1], shape[2]}
                                                        : (tn_space){node->results->count, 1, 1};
-    if (node->is_indirect) {
-        for (size_t i = 0; i < node->operand_count; i++) {
-            read_from_outside(state, node, &node->operands[i]);
-        }
+    /* A gather of single elements lines up with its indices. */
+    bool joins_indices = node->op == TN_OP_ROW_GATHER && shape && shape[1] == 1;
+    for (size_t i = 0; node->is_indirect && i < node->operand_count - joins_indices; i++) {
+        read_from_outside(state, node, &node->operands[i]);
+    }
+    if (node->is_indirect && !joins_indices) {
         return;
     }
-    bool is_outside[3] = {false};
+    bool is_outside[3] = {joins_indices};
     tn_group *groups[3] = {NULL};
     /* Reading one operand from outside may close the group of another. */
     for (int i = find_joinable(state, node, is_outside, groups); i >= 0;

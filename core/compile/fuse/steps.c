@@ -298,6 +298,13 @@ static tn_status add_node(planner *self, tn_fuse_node *node) {
         TN_TRY(tied ? add_dense_copy(self, node->group, &node->operands[i], buffer_of(plan, tied))
                     : NULL);
     }
+    if (node->computes_updates) {
+        if (!add_fusion(self, tn_fuse_scatter(&self->builder, node),
+                        buffer_of(plan, node->results))) {
+            tn_fuse_limit(&self->graph, node, 1);
+        }
+        return NULL;
+    }
     tn_step *step = NULL;
     if (node->kind < TN_KIND_HOST) {
         TN_TRY(add_call(self, call_for(self, node), &step));

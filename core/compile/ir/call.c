@@ -195,17 +195,11 @@ tn_call *tn_call_for_node(const tn_call_maker *maker, const tn_node *node, size_
     return make_attributes(maker->arena, call, node->attrs, node->attr_count, 0) ? call : NULL;
 }
 
-tn_call *tn_call_for_fusion(const tn_call_maker *maker, tn_op op, tn_layout space, int32_t reduced,
-                            size_t table_count, const tn_body *body) {
-    tn_arena *arena = maker->arena;
-    bool is_indexed = op == TN_OP_INDEXED_FUSION;
-    tn_call *call =
-        tn_call_new(maker, op, is_indexed ? "tenon.indexed_fusion" : "tenon.fusion",
-                    (size_t)body->parameter_count + table_count, (size_t)body->result_count);
+/* Gives the call these attributes, and then the body. */
+static tn_call *with_body(tn_arena *arena, tn_call *call, const tn_attr *attrs, size_t attr_count,
+                          const tn_body *body) {
     tn_body *kept = tn_arena_copy(arena, body, 1, sizeof(*body));
-    const tn_attr attrs[] = {TN_INTS("shape", space.shape, space.rank), TN_INT("reduced", reduced),
-                             TN_INT("tables", (int64_t)table_count)};
-    tn_attribute *last = make_attributes(arena, call, attrs, is_indexed ? 3 : 2, 1);
+    tn_attribute *last = make_attributes(arena, call, attrs, attr_count, 1);
     if (!last) {
         return NULL;
     }
@@ -228,6 +222,53 @@ tn_call *tn_call_for_batch(const tn_call_maker *maker, const tn_body *body, size
     *last = (tn_attribute){
         .size = sizeof(*last), .kind = TN_ATTRIBUTE_BODY, .name = "body", .body = body};
     return call;
+}
+
+tn_call *tn_call_for_fusion(const tn_call_maker *maker, tn_op op, tn_layout space, int32_t reduced,
+                            size_t table_count, const tn_body *body) {
+    bool is_indexed = op == TN_OP_INDEXED_FUSION;
+    tn_call *call =
+        tn_call_new(maker, op, is_indexed ? "tenon.indexed_fusion" : "tenon.fusion",
+                    (size_t)body->parameter_count + table_count, (size_t)body->result_count);
+    const tn_attr attrs[] = {TN_INTS("shape", space.shape, space.rank), TN_INT("reduced", reduced),
+                             TN_INT("tables", (int64_t)table_count)};
+    return with_body(maker->arena, call, attrs, is_indexed ? 3 : 2, body);
+}
+
+tn_call *tn_call_for_scatter_fusion(const tn_call_maker *maker, const tn_node *scatter,
+                                    tn_layout space, int32_t reduced, size_t table_count,
+                                    const tn_body *body) {
+    tn_call *call = tn_call_new(maker, TN_OP_SCATTER_FUSION, "tenon.scatter_fusion",
+                                (size_t)body->parameter_count + table_count + 1, 1);
+    return with_body(maker->arena, call,
+                     TN_ATTRS(TN_INTS("shape", space.shape, space.rank), TN_INT("reduced", reduced),
+                              TN_INT("tables", (int64_t)table_count),
+                              TN_INT("combiner", tn_node_int(scatter, "combiner"))),
+                     body);
+}
+
+tn_call *tn_call_for_lone_scatter(const tn_call_maker *maker, const tn_node *scatter) {
+    tn_type updates = scatter->operands[2]->type;
+    const tn_layout layouts[] = {{2, updates.shape, (const int64_t[]){1, 0}, 0},
+                                 tn_dense_layout(updates)};
+    tn_body_node *nodes = TN_NEW(maker->arena, tn_body_node, 2);
+    const tn_body_node **pointers = TN_NEW(maker->arena, const tn_body_node *, 2);
+    if (!nodes || !pointers) {
+        return NULL;
+    }
+    const tn_body body = {sizeof(body), 2, 2, 2, pointers, (const int32_t[]){0, 1}};
+    tn_call *call = tn_call_for_scatter_fusion(maker, scatter, layouts[1], 1, 0, &body);
+    for (size_t i = 0; i < 2; i++) {
+        nodes[i] = (tn_body_node){.size = sizeof(*nodes),
+                                  .op = TN_OP_PARAMETER,
+                                  .dtype = scatter->operands[1 + i]->type.dtype,
+                                  .immediate = (int64_t)i};
+        pointers[i] = &nodes[i];
+        tn_call_set_view(maker, call, i, nodes[i].dtype, layouts[i]);
+        tn_call_set_view(maker, call, 2 + i, updates.dtype,
+                         tn_dense_layout(scatter->results->type));
+    }
+    return maker->arena->failed ? NULL : call;
 }
 
 tn_call *tn_call_for_lone_fusion(const tn_call_maker *maker, const tn_node *node) {

@@ -11,10 +11,31 @@ static inline tn_view *tn_call_views(const tn_call *call) {
     return (tn_view *)(call + 1);
 }
 
-/* The number of operands that are not an indexed fusion's tables. */
+static inline bool tn_call_is_fusion(const tn_call *call) {
+    return call->op == TN_OP_FUSION || call->op == TN_OP_INDEXED_FUSION ||
+           call->op == TN_OP_SCATTER_FUSION;
+}
+
+/* The number of operands before a fusion's tables and target. */
 static inline int32_t tn_call_first_table(const tn_call *call) {
-    return call->operand_count -
-           (call->op == TN_OP_INDEXED_FUSION ? (int32_t)tn_call_int(call, "tables") : 0);
+    return tn_call_is_fusion(call) ? tn_call_body(call, "body")->parameter_count
+                                   : call->operand_count;
+}
+
+/* The shape of a fusion's loop nest. */
+static inline tn_type tn_call_nest(const tn_call *call) {
+    tn_type nest = {.rank = call->results[0]->rank, .shape = call->results[0]->shape};
+    if (call->op == TN_OP_SCATTER_FUSION) {
+        nest.shape = tn_call_ints(call, "shape", &nest.rank);
+    }
+    return nest;
+}
+
+/* The operand of a scatter that is also its result, or -1. */
+static inline int32_t tn_call_target(const tn_call *call) {
+    return call->op == TN_OP_ROW_SCATTER      ? 0
+           : call->op == TN_OP_SCATTER_FUSION ? call->operand_count - 1
+                                              : -1;
 }
 
 typedef struct tn_operand_range {
@@ -52,6 +73,12 @@ tn_call *tn_call_for_fusion(const tn_call_maker *maker, tn_op op, tn_layout spac
                             size_t table_count, const tn_body *body);
 /* With its views unset. Keeps the body. */
 tn_call *tn_call_for_batch(const tn_call_maker *maker, const tn_body *body, size_t members);
+/* The same for a SCATTER_FUSION that stands for this ROW_SCATTER. */
+tn_call *tn_call_for_scatter_fusion(const tn_call_maker *maker, const tn_node *scatter,
+                                    tn_layout space, int32_t reduced, size_t table_count,
+                                    const tn_body *body);
+/* Such a fusion that only loads dense indices and updates, to ask whether a plugin takes it. */
+tn_call *tn_call_for_lone_scatter(const tn_call_maker *maker, const tn_node *scatter);
 /* A fusion of this one elementwise op, iota, reduction or scan, on dense operands. */
 tn_call *tn_call_for_lone_fusion(const tn_call_maker *maker, const tn_node *node);
 /* The simplest indexed fusion, to ask whether a plugin takes any. */

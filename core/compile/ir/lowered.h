@@ -39,6 +39,7 @@ typedef struct tn_lowered {
     TN_VECTOR(size_t) output_slots;
     tn_probe probe;
     uint64_t decomposed_ops;
+    bool is_repeated; /* it is in a loop */
 } tn_lowered;
 
 /* A node of kind VIEW. Most lowered nodes are, so one is a single small allocation. */

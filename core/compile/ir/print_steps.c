@@ -24,8 +24,12 @@ static void format_fusion(const tn_call *call, tn_text *text) {
     if (is_batch) {
         tn_text_format(text, "batch of %d like ", (int)tn_call_int(call, "members"));
     }
-    tn_text_format(text, "%sfusion%s(", call->op == TN_OP_INDEXED_FUSION ? "indexed " : "",
-                   tn_call_int(call, "reduced") ? ".rows" : "");
+    bool scatters = call->op == TN_OP_SCATTER_FUSION;
+    tn_text_format(text, "%sfusion%s(",
+                   scatters                           ? "scatter "
+                   : call->op == TN_OP_INDEXED_FUSION ? "indexed "
+                                                      : "",
+                   !scatters && tn_call_int(call, "reduced") ? ".rows" : "");
     format_touched(call->operands, tn_call_operands_of(call, 0).end, text);
     tn_text_format(text, ") -> ");
     format_touched(call->results, is_batch ? body->result_count : call->result_count, text);
@@ -41,8 +45,7 @@ static void format_fusion(const tn_call *call, tn_text *text) {
 }
 
 void tn_step_format(const tn_step *step, tn_text *text) {
-    if (step->call->op == TN_OP_FUSION || step->call->op == TN_OP_INDEXED_FUSION ||
-        step->call->op == TN_OP_FUSION_BATCH) {
+    if (tn_call_is_fusion(step->call) || step->call->op == TN_OP_FUSION_BATCH) {
         format_fusion(step->call, text);
     } else {
         tn_call_format(step->call, text);
@@ -109,7 +112,8 @@ static void print_steps(printer *self, const tn_executable *executable) {
     for (size_t i = 0; i < executable->steps.count; i++) {
         const tn_step *step = &executable->steps.items[i];
         tn_text_format(self->text, "%*s", self->indent, "");
-        tn_text_format(self->text, i + executable->swap_count < executable->steps.count ? "" : "swap: ");
+        tn_text_format(self->text,
+                       i + executable->swap_count < executable->steps.count ? "" : "swap: ");
         tn_step_format(step, self->text);
         tn_text_format(self->text, " |");
         for (int32_t j = 0; j < step->call->operand_count + step->call->result_count; j++) {

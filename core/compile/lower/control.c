@@ -50,7 +50,8 @@ static bool is_carried(const tn_node *node, size_t operand) {
 /* The operand that a result always is: what a loop leaves alone, or every branch passes on. */
 static tn_value unchanged_operand(const tn_node *node, size_t result) {
     if (is_loop(node)) {
-        return result >= count_carried(node) || is_carried(node, result) ? NULL : node->operands[result];
+        return result >= count_carried(node) || is_carried(node, result) ? NULL
+                                                                         : node->operands[result];
     }
     tn_value common = NULL;
     const tn_value *captures = node->operands + 1;
@@ -147,6 +148,7 @@ static void lower_body(builder *state, size_t number, const tn_block *recorded,
         .shared = state->outer->shared,
         .graph = graph,
         .lowered.block = tn_block_begin(graph),
+        .lowered.is_repeated = is_loop(state->recorded) || state->outer->lowered.is_repeated,
         .is_guarded = state->outer->is_guarded,
         .is_body = true,
     };
@@ -167,7 +169,9 @@ static void lower_body(builder *state, size_t number, const tn_block *recorded,
     bool accumulates = !graph->error && body->shared->simplifies &&
                        recorded == tn_node_block(state->recorded, "body");
     const tn_node **sparse_sums =
-        accumulates ? tn_find_sparse_sums(recorded, state->recorded->operands, arguments) : NULL;
+        accumulates ? tn_find_sparse_sums(recorded, state->recorded->operands,
+                                          count_carried(state->recorded), arguments)
+                    : NULL;
     tn_lower_block(body, recorded, tn_body_liveness(recorded), sparse_sums, arguments, results);
     state->body_results[number] = results;
     tn_block_end(graph, body->lowered.block, NULL, 0);
@@ -265,8 +269,8 @@ static int64_t stack_pitch(const builder *state, tn_type stack) {
 static void add_stack(builder *state, tn_type stack, const tn_value *entry) {
     tn_loop loop = tn_loop_of(state->recorded);
     int64_t pitch = stack_pitch(state, stack);
-    const int64_t *shape =
-        tn_arena_copy(&state->graph->arena, (const int64_t[]){loop.length, pitch}, 2, sizeof(int64_t));
+    const int64_t *shape = tn_arena_copy(&state->graph->arena,
+                                         (const int64_t[]){loop.length, pitch}, 2, sizeof(int64_t));
     add_window(state, state->operands.count + state->bodies->untied_outputs, stack.dtype,
                loop.reverse ? (loop.length - 1) * pitch : 0, loop.reverse ? -pitch : pitch);
     if (!shape) {
@@ -351,7 +355,8 @@ static void keep_node(builder *state, tn_value *out_results) {
         return;
     }
     control->node = (tn_node){
-        .def = recorded->def->number == TN_OP_SCAN ? state->graph->find_op(TN_OP_REPEAT) : recorded->def,
+        .def = recorded->def->number == TN_OP_SCAN ? state->graph->find_op(TN_OP_REPEAT)
+                                                   : recorded->def,
         .block = state->outer->lowered.block,
         .operand_count = (uint32_t)state->operands.count,
         .result_count = (uint32_t)state->results.count,

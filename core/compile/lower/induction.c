@@ -12,13 +12,14 @@ static const tn_induction unknown;
 static bool fits(tn_dtype dtype, int64_t number) {
     int64_t element = 0;
     tn_element_set_int(dtype, &element, 0, number);
-    return number >= INT32_MIN && number <= INT32_MAX && tn_element_int(dtype, &element, 0) == number &&
+    return number >= INT32_MIN && number <= INT32_MAX &&
+           tn_element_int(dtype, &element, 0) == number &&
            (number >= 0 || tn_dtype_is_signed(dtype));
 }
 
 static tn_induction checked(const analysis *self, tn_dtype dtype, int64_t first, int64_t stride) {
-    bool holds = fits(dtype, first) && fits(TN_I32, stride) &&
-                 fits(dtype, first + stride * self->last_step);
+    bool holds =
+        fits(dtype, first) && fits(TN_I32, stride) && fits(dtype, first + stride * self->last_step);
     return holds ? (tn_induction){true, first, stride} : unknown;
 }
 
@@ -32,7 +33,8 @@ static bool is_integer_scalar(tn_type type) {
     return !tn_dtype_is_float(type.dtype) && tn_shape_is_known(type) && tn_type_count(type) == 1;
 }
 
-/* What `next` adds to `counter` by a chain of additions of constants, as the induction's `first`. */
+/* What `next` adds to `counter` by a chain of additions of constants, as the induction's `first`.
+ */
 static tn_induction find_increment(const analysis *self, tn_value next, tn_value counter) {
     int64_t sum = 0;
     while (next != counter) {
@@ -99,7 +101,8 @@ static tn_induction of_node(const analysis *self, const tn_node *node) {
         return are_numbers ? checked(self, dtype, a.first - b.first, a.stride - b.stride) : unknown;
     case TN_OP_MULTIPLY:
         return are_numbers && (!a.stride || !b.stride)
-                   ? checked(self, dtype, a.first * b.first, a.first * b.stride + a.stride * b.first)
+                   ? checked(self, dtype, a.first * b.first,
+                             a.first * b.stride + a.stride * b.first)
                    : unknown;
     case TN_OP_COMPARE:
         return a.is_known && b.is_known

@@ -5,7 +5,8 @@
 
 #include "core/graph/op.h"
 
-/* In step i the value is `first + i * stride`. It never leaves its type, nor the range of an i32. */
+/* In step i the value is `first + i * stride`. It never leaves its type, nor the range of an i32.
+ */
 typedef struct tn_induction {
     bool is_known;
     int64_t first;

@@ -8,6 +8,8 @@
 enum {
     MOST_UNROLLED_STEPS = 32,
     MOST_UNROLLED_OPS = 512,
+    MOST_SHARED_TENSORS = 2,
+    SMALL_COUNT = 1 << 14,
     /* Beyond these, waiting for the condition costs little beside a step, or less than a select. */
     MOST_OVERRUN_LAUNCHES = 128,
     MOST_OVERRUN_BYTES = 8 << 20,
@@ -51,18 +53,40 @@ double tn_estimate_launches(const tn_block *body) {
 
 /* ---- Unrolling ---- */
 
+/* Whether the node's results may differ from step to step, given that of the nodes before it. */
+static bool varies(const tn_block *body, const tn_node *node, const bool *earlier) {
+    if (node->def->number == TN_OP_PARAMETER) {
+        size_t number = (size_t)tn_node_int(node, "number");
+        return number < body->results.count && body->results.items[number] != node->results;
+    }
+    bool does = false;
+    for (size_t i = 0; i < node->operand_count; i++) {
+        does |= earlier[node->operands[i]->node->index];
+    }
+    return does;
+}
+
 /* The steps of such a loop fuse with each other, as the rounds of a cipher or of a binary search
- * do, so that its state never goes to memory. */
+ * do, so that its state never goes to memory. Tensors that all steps compute alike would be
+ * computed once and stored, so there must be few of those. */
 static bool is_worth_unrolling(const tn_block *body, int64_t steps) {
+    bool *is_varying = TN_GRAPH_NEW(body->graph, bool, body->nodes.count);
     int64_t ops = 0;
-    for (size_t i = 0; i < body->nodes.count; i++) {
+    int64_t shared_tensors = 0;
+    for (size_t i = 0; is_varying && i < body->nodes.count; i++) {
         const tn_node *node = body->nodes.items[i];
-        if (!is_free(node) && !is_likely_to_fuse(node)) {
+        is_varying[i] = varies(body, node, is_varying);
+        if (is_free(node)) {
+            continue;
+        }
+        if (!is_likely_to_fuse(node)) {
             return false;
         }
-        ops += !is_free(node);
+        ops++;
+        shared_tensors += !is_varying[i] && tn_type_count(node->results->type) > SMALL_COUNT;
     }
-    return steps <= MOST_UNROLLED_STEPS && steps * ops <= MOST_UNROLLED_OPS;
+    return is_varying && steps <= MOST_UNROLLED_STEPS && steps * ops <= MOST_UNROLLED_OPS &&
+           shared_tensors <= MOST_SHARED_TENSORS;
 }
 
 static bool lower_unrolled(tn_lowering *lowering, const tn_node *loop, tn_value *out_results) {

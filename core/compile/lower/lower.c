@@ -61,7 +61,8 @@ static void lower_truncation(tn_lowering *lowering, const tn_node *node, tn_valu
     }
 }
 
-static bool lower_own_op(tn_lowering *lowering, tn_node *node, const bool *is_used, tn_value *out_results) {
+static bool lower_own_op(tn_lowering *lowering, tn_node *node, const bool *is_used,
+                         tn_value *out_results) {
     switch (node->role == TN_ROLE_PRIMAL ? node->def->number : 0) {
     case TN_OP_CONSTANT:
         tn_lower_keep(lowering, node, TN_KIND_LEAF, out_results);
@@ -100,7 +101,8 @@ static void lower_guard(tn_lowering *lowering, const tn_node *node) {
     }
 }
 
-static void choose_lowering(tn_lowering *lowering, tn_node *node, const bool *is_used, tn_value *out_results) {
+static void choose_lowering(tn_lowering *lowering, tn_node *node, const bool *is_used,
+                            tn_value *out_results) {
     if (node->def->number == TN_OP_DYNAMIC_TRUNCATE && tn_shape_is_known(node->operands[0]->type)) {
         lower_truncation(lowering, node, out_results);
         return;
@@ -271,7 +273,8 @@ static void lower_nodes(tn_lowering *lowering, const tn_block *block, const bool
         }
         const tn_node *node = tn_serving_superset(first, live);
         tn_op op = node->def->number;
-        bool is_loop = (op == TN_OP_WHILE || op == TN_OP_REPEAT) && node == first && node->result_count;
+        bool is_loop =
+            (op == TN_OP_WHILE || op == TN_OP_REPEAT) && node == first && node->result_count;
         is_used = is_loop && !is_used ? find_used(lowering, block, live) : is_used;
         lower_node(lowering, first, node, is_loop && is_used ? &is_used[node->results->id] : NULL,
                    values);

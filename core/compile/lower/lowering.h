@@ -70,8 +70,8 @@ void tn_lower_keep(tn_lowering *lowering, tn_node *node, tn_kind kind, tn_value 
 
 /* ---- control.c ---- */
 
-/* Lowers a loop or a branch, with its bodies, as it stands. The sequences of a SCAN must be matrices
- * with dense and aligned rows. */
+/* Lowers a loop or a branch, with its bodies, as it stands. The sequences of a SCAN must be
+ * matrices with dense and aligned rows. */
 tn_control *tn_lower_control(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
 /* `count` elements, rounded up to what keeps the next window aligned. */
 int64_t tn_window_pitch(const tn_lowering *lowering, tn_dtype dtype, int64_t count);
@@ -109,7 +109,7 @@ bool tn_lower_rotating_loop(tn_lowering *lowering, const tn_node *loop, tn_value
 
 /* By node of a loop's body: for an ADD that need only add a slice, the DYNAMIC_UPDATE_SLICE that is
  * one of its terms. May be NULL if there is none. `initial` has the loop's first values. */
-const tn_node **tn_find_sparse_sums(const tn_block *body, const tn_value *initial,
+const tn_node **tn_find_sparse_sums(const tn_block *body, const tn_value *initial, size_t carried,
                                     const tn_value *arguments);
 /* Lowers such a sum. `values` has the lowered form of each earlier value of the body, by id. */
 void tn_lower_sparse_sum(tn_lowering *lowering, const tn_node *sum, const tn_node *update,
@@ -150,6 +150,16 @@ tn_value tn_lower_empty(tn_lowering *lowering, tn_type type);
 /* tn_simplify for empty results and operands, which no kernel but the reference's has to handle. */
 bool tn_simplify_empty(tn_lowering *lowering, const tn_node *node, tn_value *out_results);
 
+/* ---- short_axes.c ---- */
+
+/* A REDUCE of pairwise arithmetic with a short last axis, written out along that axis; or NULL. */
+tn_value tn_write_out_short_axis(tn_lowering *lowering, const tn_node *reduce);
+
+/* ---- fixed_updates.c ---- */
+
+/* A SCATTER or DYNAMIC_UPDATE_SLICE of one box at a known place, as an assembly; or NULL. */
+tn_value tn_lower_fixed_update(tn_lowering *lowering, const tn_node *node);
+
 /* ---- views.c ---- */
 
 /* Lowers the shape ops, to VIEW and ASSEMBLE. False for any other op. */
@@ -159,6 +169,9 @@ tn_value tn_lower_view_op(tn_lowering *lowering, const tn_node *node, tn_value x
 tn_value tn_lower_view(tn_lowering *lowering, tn_value base, tn_layout layout);
 /* `value` as all of a dense value, copied if need be. */
 tn_value tn_lower_whole(tn_lowering *lowering, tn_value value);
+/* `whole` with `piece`, which is smaller, in the box that begins at `starts`. */
+tn_value tn_lower_overlay(tn_lowering *lowering, tn_value whole, tn_value piece,
+                          const int64_t *starts);
 /* A sum of two assemblies whose pieces meet only constants, as one assembly, or NULL. */
 tn_value tn_add_assemblies(tn_lowering *lowering, const tn_node *sum);
 

@@ -265,6 +265,10 @@ bool tn_simplify(tn_lowering *lowering, const tn_node *node, tn_value *out_resul
         simpler = split_long_scan(lowering, node);
     } else if (op == TN_OP_REDUCE_AXIS || op == TN_OP_SCAN_AXIS) {
         simpler = simplify_reduction(lowering, node);
+    } else if (op == TN_OP_REDUCE) {
+        simpler = tn_write_out_short_axis(lowering, node);
+    } else if (op == TN_OP_SCATTER || op == TN_OP_DYNAMIC_UPDATE_SLICE) {
+        simpler = tn_lower_fixed_update(lowering, node);
     } else if (node->def->flags & TN_OP_ELEMENTWISE && op != TN_OP_COPY) {
         simpler = simplify_elementwise(lowering, node);
     }

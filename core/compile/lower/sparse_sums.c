@@ -11,6 +11,7 @@
 
 typedef struct analysis {
     const tn_block *body;
+    size_t carried;
     const tn_value *arguments;
     bool *is_plain; /* by node: its first result never holds a -0 */
 } analysis;
@@ -53,14 +54,14 @@ static void find_plain_values(const analysis *self, const tn_value *initial) {
     const tn_block *body = self->body;
     for (size_t i = 0; i < body->parameters.count; i++) {
         self->is_plain[body->parameters.items[i]->node->index] =
-            is_plain_splat(i < body->results.count ? initial[i] : self->arguments[i]);
+            is_plain_splat(i < self->carried ? initial[i] : self->arguments[i]);
     }
     for (bool has_settled = false; !has_settled;) {
         for (size_t i = 0; i < body->nodes.count; i++) {
             self->is_plain[i] = gives_plain(self, body->nodes.items[i]);
         }
         has_settled = true;
-        for (size_t i = 0; i < body->results.count; i++) {
+        for (size_t i = 0; i < self->carried; i++) {
             bool *assumed = &self->is_plain[body->parameters.items[i]->node->index];
             if (*assumed && !is_plain(self, body->results.items[i])) {
                 *assumed = has_settled = false;
@@ -80,9 +81,9 @@ static bool updates_zeros(const analysis *self, tn_value term) {
     return tn_splat_number(table) == 0;
 }
 
-const tn_node **tn_find_sparse_sums(const tn_block *body, const tn_value *initial,
+const tn_node **tn_find_sparse_sums(const tn_block *body, const tn_value *initial, size_t carried,
                                     const tn_value *arguments) {
-    analysis self = {.body = body, .arguments = arguments};
+    analysis self = {.body = body, .carried = carried, .arguments = arguments};
     const tn_node **updates = NULL;
     for (size_t i = 0; i < body->nodes.count; i++) {
         const tn_node *node = body->nodes.items[i];

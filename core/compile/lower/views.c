@@ -87,6 +87,46 @@ static tn_value add_view(tn_lowering *lowering, const window *wanted) {
     return result;
 }
 
+/* The offset in a piece of the element at `place` of its assembly, or false if it is not there. */
+static bool locate_in_piece(const tn_node *assembly, size_t number, int64_t place,
+                            int64_t *out_offset) {
+    tn_layout box = tn_piece_layout(assembly, number);
+    tn_layout piece = tn_view_layout(assembly->operands[number]);
+    int64_t strides[TN_MAX_RANK];
+    tn_layout_strides(piece, strides);
+    *out_offset = piece.offset;
+    place -= box.offset;
+    for (int32_t axis = 0; place > 0 && axis < box.rank; axis++) {
+        int64_t index = box.shape[axis] > 1 ? place / box.strides[axis] : 0;
+        if (index >= box.shape[axis]) {
+            return false;
+        }
+        place -= index * box.strides[axis];
+        *out_offset += index * strides[axis];
+    }
+    return place == 0;
+}
+
+/* A view of one element of a constant or a small assembly, as that number or its piece; or NULL. */
+static tn_value find_element(tn_lowering *lowering, tn_value base, tn_layout layout) {
+    enum { SMALL_ASSEMBLY = 16 };
+    const tn_node *node = base->node;
+    int64_t count = tn_type_count(base->type);
+    if (node->def->number == TN_OP_CONSTANT && count > 1) {
+        const char *elements = tn_node_bytes(node, "value");
+        return tn_lower_splat(lowering, (tn_type){base->type.dtype, layout.rank, layout.shape},
+                              elements + (size_t)layout.offset * tn_dtype_size(base->type.dtype));
+    }
+    for (size_t i = node->operand_count;
+         node->def == &assemble_def && count <= SMALL_ASSEMBLY && i-- > 0;) {
+        tn_layout within = layout;
+        if (locate_in_piece(node, i, layout.offset, &within.offset)) {
+            return tn_lower_view(lowering, tn_view_base(node->operands[i]), within);
+        }
+    }
+    return NULL;
+}
+
 tn_value tn_lower_view(tn_lowering *lowering, tn_value base, tn_layout layout) {
     if (tn_lowering_has_stopped(lowering)) {
         return lowering->graph->poison;
@@ -94,11 +134,11 @@ tn_value tn_lower_view(tn_lowering *lowering, tn_value base, tn_layout layout) {
     if (!layout.offset && has_shape(base->type, layout) && tn_layout_is_dense(layout)) {
         return base;
     }
-    if (base->node->def->number == TN_OP_CONSTANT && lowering->shared->simplifies &&
-        tn_type_count(base->type) > 1 && tn_layout_count(layout) == 1) {
-        const char *elements = tn_node_bytes(base->node, "value");
-        return tn_lower_splat(lowering, (tn_type){base->type.dtype, layout.rank, layout.shape},
-                              elements + (size_t)layout.offset * tn_dtype_size(base->type.dtype));
+    tn_value element = lowering->shared->simplifies && tn_layout_count(layout) == 1
+                           ? find_element(lowering, base, layout)
+                           : NULL;
+    if (element) {
+        return element;
     }
     window wanted;
     wanted.base = base;
@@ -196,6 +236,19 @@ static tn_value assemble(tn_lowering *lowering, tn_type type, const tn_value *pi
                              TN_INTS("offsets", offsets, count)};
     return tn_lower_spec(lowering,
                          &(tn_node_spec){&assemble_def, TN_ROLE_PRIMAL, pieces, count, attrs, 3});
+}
+
+tn_value tn_lower_overlay(tn_lowering *lowering, tn_value whole, tn_value piece,
+                          const int64_t *starts) {
+    tn_type type = whole->type;
+    int64_t strides[2 * TN_MAX_RANK];
+    int64_t offsets[2] = {0};
+    tn_layout_strides(tn_dense_layout(type), strides);
+    for (int32_t axis = 0; axis < type.rank; axis++) {
+        strides[type.rank + axis] = strides[axis];
+        offsets[1] += starts[axis] * strides[axis];
+    }
+    return assemble(lowering, type, TN_VALUES(whole, piece), strides, offsets);
 }
 
 static tn_value concatenate(tn_lowering *lowering, tn_type type, int64_t axis,

@@ -1,7 +1,8 @@
 /* A counted loop that slices tensors by its counter, as every scan does. Where each slice lies is
- * known before the loop runs, so the body gets the slices as windows: slots whose memory moves on in
- * each step. It then needs no gather, no scatter and mostly no counter, and a stack of outputs needs
- * no first value. The loop becomes a SCAN, and loses the carried values that nothing needs. */
+ * known before the loop runs, so the body gets the slices as windows: slots whose memory moves on
+ * in each step. It then needs no gather, no scatter and mostly no counter, and a stack of outputs
+ * needs no first value. The loop becomes a SCAN, and loses the carried values that nothing needs.
+ */
 #include "core/compile/lower/induction.h"
 #include "core/compile/lower/lowering.h"
 #include "core/ops/control/scan.h"
@@ -9,7 +10,8 @@
 #include <stdlib.h>
 
 enum {
-    /* Windows must be aligned. Others are padded, if all of their tensor then takes at most this. */
+    /* Windows must be aligned. Others are padded, if all of their tensor then takes at most this.
+     */
     MOST_PADDED_BYTES = 4 << 20,
     /* Every step has addresses of its own, so only a recording of the whole loop can be replayed.
      */
@@ -46,9 +48,8 @@ static int64_t row_length(tn_type type) {
     return tn_type_count(tn_entry_type(type));
 }
 
-static bool is_aligned(const analysis *self, tn_type whole, int64_t rows) {
-    int64_t count = llabs(rows) * row_length(whole);
-    return tn_window_pitch(self->lowering, whole.dtype, count) == count;
+static bool is_aligned(const tn_lowering *lowering, tn_dtype dtype, int64_t count) {
+    return tn_window_pitch(lowering, dtype, llabs(count)) == llabs(count);
 }
 
 /* Whether `part` is whole rows of `whole`, in range in every step, and aligned or worth padding. */
@@ -60,10 +61,17 @@ static bool can_be_window(const analysis *self, tn_type whole, tn_type part, tn_
     }
     int64_t last = row.first + row.stride * (self->steps - 1);
     int64_t room = whole.shape[0] - part.shape[0];
-    int64_t pitch = tn_window_pitch(self->lowering, part.dtype, tn_type_count(part));
-    return row.first >= 0 && row.first <= room && last >= 0 && last <= room &&
-           ((is_aligned(self, whole, row.first) && is_aligned(self, whole, row.stride)) ||
-            pitch * (int64_t)tn_dtype_size(part.dtype) <= MOST_PADDED_BYTES / self->steps);
+    if (row.first < 0 || row.first > room || last < 0 || last > room) {
+        return false;
+    }
+    int64_t length = row_length(whole);
+    if (part.shape[0] > 1) {
+        return is_aligned(self->lowering, whole.dtype, row.first * length) &&
+               is_aligned(self->lowering, whole.dtype, row.stride * length);
+    }
+    int64_t pitch = tn_window_pitch(self->lowering, whole.dtype, length);
+    return pitch == length ||
+           pitch * (int64_t)tn_dtype_size(whole.dtype) <= MOST_PADDED_BYTES / whole.shape[0];
 }
 
 static bool reads_window(const analysis *self, const tn_node *node) {
@@ -84,10 +92,10 @@ static bool writes_window(const analysis *self, const tn_node *node) {
     tn_value stack = node->operands[0];
     size_t number = parameter_number(stack);
     int64_t stride = self->inductions[node->operands[2]->id].stride;
-    return number < self->loop->result_count && self->body->results.items[number] == node->results &&
-           self->uses[stack->id] == 1 && self->uses[node->results->id] == 1 &&
-           stack->type.shape[0] == self->steps && llabs(stride) == 1 &&
-           stride != -self->direction &&
+    return number < self->loop->result_count &&
+           self->body->results.items[number] == node->results && self->uses[stack->id] == 1 &&
+           self->uses[node->results->id] == 1 && stack->type.shape[0] == self->steps &&
+           llabs(stride) == 1 && stride != -self->direction &&
            can_be_window(self, stack->type, node->operands[1]->type, node->operands[2]);
 }
 
@@ -171,28 +179,47 @@ static bool is_sequence(const analysis *self, const tn_node *node) {
            node->def->number == TN_OP_DYNAMIC_SLICE;
 }
 
+/* The tensor as a matrix whose rows are dense and aligned. A padded stack is one already. */
+static tn_value as_aligned_rows(tn_lowering *lowering, tn_value whole) {
+    tn_dtype dtype = whole->type.dtype;
+    const int64_t shape[] = {whole->type.shape[0], row_length(whole->type)};
+    int64_t strides[2];
+    tn_layout layout = tn_view_layout(whole);
+    if (tn_layout_reshape(layout, shape, 2, strides) && (strides[1] == 1 || shape[1] == 1) &&
+        is_aligned(lowering, dtype, strides[0]) && is_aligned(lowering, dtype, layout.offset)) {
+        return tn_lower_view(lowering, tn_view_base(whole),
+                             (tn_layout){2, shape, strides, layout.offset});
+    }
+    int64_t pitch = tn_window_pitch(lowering, dtype, shape[1]);
+    tn_block *scratch = tn_block_begin(lowering->graph);
+    tn_value rows = tn_reshape(whole, shape, 2);
+    rows = shape[1] == 1 ? tn_broadcast_to(rows, TN_SHAPE(shape[0], pitch))
+                         : tn_pad_axis(rows, 1, 0, pitch - shape[1]);
+    tn_lower_scratch(lowering, scratch, &rows, 1);
+    return tn_lower_view(lowering, tn_view_base(tn_lower_whole(lowering, rows)),
+                         (tn_layout){2, shape, (const int64_t[]){pitch, 1}, 0});
+}
+
 /* The slices of all steps as one aligned view, in the order of the stacks. */
 static tn_value lower_sequence(const analysis *self, const tn_node *slice) {
     tn_lowering *lowering = self->lowering;
+    tn_type type = slice->results->type;
     tn_value whole = self->loop->operands[parameter_number(slice->operands[0])];
+    whole = type.shape[0] == 1 ? as_aligned_rows(lowering, whole) : tn_lower_whole(lowering, whole);
+    if (tn_lowering_has_stopped(lowering)) {
+        return whole;
+    }
     tn_induction row = self->inductions[slice->operands[1]->id];
     if (self->direction < 0) {
         row = (tn_induction){true, row.first + row.stride * (self->steps - 1), -row.stride};
     }
-    int64_t length = row_length(whole->type);
-    int64_t count = tn_type_count(slice->results->type);
-    tn_layout layout = {2, (const int64_t[]){self->steps, count},
-                        (const int64_t[]){row.stride * length, 1}, row.first * length};
-    tn_value rows = tn_lower_view(lowering, tn_view_base(tn_lower_whole(lowering, whole)), layout);
-    if (is_aligned(self, whole->type, row.first) && is_aligned(self, whole->type, row.stride)) {
-        return rows;
-    }
-    int64_t pitch = tn_window_pitch(lowering, whole->type.dtype, count);
-    tn_block *scratch = tn_block_begin(lowering->graph);
-    rows = tn_pad(rows, NULL, (const int64_t[]){0, 0}, (const int64_t[]){0, pitch - count}, NULL, 2);
-    tn_lower_scratch(lowering, scratch, &rows, 1);
-    layout = (tn_layout){2, layout.shape, (const int64_t[]){pitch, 1}, 0};
-    return tn_lower_view(lowering, tn_view_base(tn_lower_whole(lowering, rows)), layout);
+    int64_t strides[TN_MAX_RANK];
+    tn_layout layout = tn_view_layout(whole);
+    tn_layout_strides(layout, strides);
+    return tn_lower_view(lowering, tn_view_base(whole),
+                         (tn_layout){2, (const int64_t[]){self->steps, tn_type_count(type)},
+                                     (const int64_t[]){row.stride * strides[0], 1},
+                                     layout.offset + row.first * strides[0]});
 }
 
 /* `operands` has the `carried` values and then the sequences. */
@@ -223,7 +250,8 @@ static const tn_block *record_body(const analysis *self, const tn_value_vector *
         effects[i] = node->has_effects;
         if (is_sequence(self, node)) {
             tn_type type = node->results->type;
-            copy.values[node->results->id] = tn_reshape(*parameters++, type.shape, (size_t)type.rank);
+            copy.values[node->results->id] =
+                tn_reshape(*parameters++, type.shape, (size_t)type.rank);
         }
     }
     for (size_t i = 0; i < body->results.count; i++) {

@@ -39,6 +39,7 @@ uint32_t tn_rewriter_uses(tn_rewriter *rewriter, tn_value value);
 /* Memory until the end of the pass. When it runs out, the pass fails. */
 tn_arena *tn_rewriter_arena(tn_rewriter *rewriter);
 
+bool tn_chain_scatters(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_dilate_padded_input(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_dilate_padded_window(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_hoist_from_loop(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);

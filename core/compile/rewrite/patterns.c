@@ -9,6 +9,7 @@ const tn_pattern_row tn_patterns[] = {
     {TN_OP_REDUCE, tn_raise_argmax, TN_OP_IOTA},
     {TN_OP_REDUCE, tn_pack_argmax, TN_OP_IOTA},
     {TN_OP_ADD, tn_raise_associative_scan, TN_OP_PAD},
+    {TN_OP_ADD, tn_chain_scatters, TN_OP_SCATTER},
     {TN_OP_OR, tn_raise_associative_scan, TN_OP_PAD},
     {TN_OP_DIVIDE, tn_raise_logistic, TN_OP_EXP},
     {TN_OP_SLICE, tn_raise_top_k, TN_OP_SORT},

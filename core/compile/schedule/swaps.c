@@ -1,6 +1,6 @@
-/* A carried value that cannot be updated in place, such as a stencil's grid, is computed in a buffer
- * and copied back at the end of the body. The buffer and the slot trade places after each step
- * instead, and the copy runs only once, after an odd number of steps. */
+/* A carried value that cannot be updated in place, such as a stencil's grid, is computed in a
+ * buffer and copied back at the end of the body. The buffer and the slot trade places after each
+ * step instead, and the copy runs only once, after an odd number of steps. */
 #include "core/compile/schedule/schedule.h"
 
 static bool is_touched_later(const tn_executable *body, size_t index) {

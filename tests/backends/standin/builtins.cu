@@ -82,6 +82,12 @@ static inline unsigned f32_to_f16(float x) {
     return __builtin_bit_cast(unsigned short, _Float16(x));
 }
 
+static inline unsigned atomicCAS(unsigned *address, unsigned expected, unsigned value) {
+    unsigned old = *address;
+    *address = old == expected ? value : old;
+    return old;
+}
+
 template <class T> static void atomicAdd(T *address, T value) {
     *address += value;
 }

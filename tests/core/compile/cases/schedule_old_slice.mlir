@@ -18,12 +18,10 @@ func.func @main(%x: tensor<1000x64xf32>, %i: tensor<1xi32>, %u: tensor<1x64xf32>
   }
   return %r#1 : tensor<1000x64xf32>
 }
-// | fusion() -> i32[1] | -> buffer0
 // | fusion(f32[64000]) -> f32[64000] | slot0 -> slot4
-// | fusion(f32[64]) -> f32[64] | slot2 -> buffer1
-// | tenon.repeat(i32[], f32[1000,64], f32[1,64], i32[1]) -> i32[], f32[1000,64], f32[1,64] | buffer0 slot4 buffer1 slot1 -> buffer0 slot4 buffer1
+// | fusion(f32[64]) -> f32[64] | slot2 -> buffer0
+// | tenon.repeat(f32[1000,64], f32[1,64], i32[1]) -> f32[1000,64], f32[1,64] | slot4 buffer0 slot1 -> slot4 buffer0
 // |   body 0:
-// |     fusion(f32[64]) -> f32[64] | slot1+768 -> buffer2
-// |     tenon.row_scatter(f32[1000,64], i32[1], f32[1,64]) -> f32[1000,64] | slot1 slot3 slot2 -> slot1
-// |     fusion(f32[64], f32[64]) -> f32[64]: subtract | slot1+768 buffer2 -> slot2
-// |     fusion(i32[1]) -> i32[1]: add | slot0 -> slot0
+// |     fusion(f32[64]) -> f32[64] | slot0+768 -> buffer1
+// |     tenon.row_scatter(f32[1000,64], i32[1], f32[1,64]) -> f32[1000,64] | slot0 slot2 slot1 -> slot0
+// |     fusion(f32[64], f32[64]) -> f32[64]: subtract | slot0+768 buffer1 -> slot1
