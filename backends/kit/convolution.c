@@ -144,6 +144,10 @@ static bool exchange_image_and_response(tn_convolution_problem *problem) {
     return true;
 }
 
+bool tn_convolution_transpose(tn_convolution_problem *problem) {
+    return problem->written == TN_RESPONSE && exchange_image_and_response(problem);
+}
+
 /* A weight gradient has batch groups in place of feature groups. Without groups, its kernel is the
  * larger picture, and it sums over the axis that is the batch in memory. */
 static bool is_weight_gradient(const tn_call *call, const tn_convolution_problem *written) {

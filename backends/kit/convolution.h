@@ -87,6 +87,10 @@ static inline const tn_view *tn_convolution_view(const tn_call *call,
     return tensor->operand < 0 ? call->results[0] : call->operands[tensor->operand];
 }
 
+/* Reads a convolution as the input gradient of one whose taps run the other way, for a library that
+ * takes no negative strides. Unless its strides are 1, it returns false and spoils the problem. */
+bool tn_convolution_transpose(tn_convolution_problem *problem);
+
 /* The product of the spatial extents. */
 static inline int64_t tn_convolution_points(const tn_convolution_tensor *tensor) {
     const int64_t *extents = tensor->shape + TN_AXIS_SPATIAL;

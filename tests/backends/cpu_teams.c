@@ -49,8 +49,15 @@ static tn_value attention(tn_graph *graph, tn_device *device) {
     return tn_grad(tn_sum(tn_square(tn_attention(x, x, x, NULL)), TN_ALL_AXES, false), x);
 }
 
+/* In bf16, so that oneDNN takes it. The sums are whole numbers that bf16 holds. */
+static tn_value convolution(tn_graph *graph, tn_device *device) {
+    tn_value x = tn_convert(tn_round_even(data(graph, device, TN_SHAPE(4, 16, 20, 20))), TN_BF16);
+    tn_value w = tn_convert(tn_round_even(data(graph, device, TN_SHAPE(32, 16, 3, 3))), TN_BF16);
+    return tn_convolution(x, w, NULL);
+}
+
 static tn_value (*const programs[])(tn_graph *graph, tn_device *device) = {
-    deep_product, shallow_product, long_row, gathered_rows, attention,
+    deep_product, shallow_product, long_row, gathered_rows, attention, convolution,
 };
 
 static void *compile(void *argument) {

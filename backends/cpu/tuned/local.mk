@@ -18,6 +18,8 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/attention/seen.c \
 	backends/cpu/tuned/convolution/direct.h \
 	backends/cpu/tuned/convolution/kernel.c \
+	backends/cpu/tuned/convolution/onednn.c \
+	backends/cpu/tuned/convolution/onednn.h \
 	backends/cpu/tuned/convolution/plan.c \
 	backends/cpu/tuned/convolution/run.c \
 	backends/cpu/tuned/convolution/staging.c \
@@ -44,6 +46,8 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/fusion/traffic.c \
 	backends/cpu/tuned/loops.h \
 	backends/cpu/tuned/memory.c \
+	backends/cpu/tuned/onednn.c \
+	backends/cpu/tuned/onednn.h \
 	backends/cpu/tuned/plugin.c \
 	backends/cpu/tuned/processor.c \
 	backends/cpu/tuned/product/kernel.c \

@@ -1,6 +1,6 @@
 /* The plugin `cpu`. A buffer is a host address, and every launch has ended when it returns. */
 #include "backends/cpu/tuned/device.h"
-#include "backends/cpu/tuned/product/onednn.h"
+#include "backends/cpu/tuned/onednn.h"
 #include "backends/kit/features.h"
 
 #include <stdio.h>

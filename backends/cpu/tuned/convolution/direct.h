@@ -3,11 +3,13 @@
  * Once the image has its padding, every loop of a convolution moves through the three tensors by
  * fixed strides. So it is a product of matrices whose rows and depth each span several axes:
  *
- *   result[row, column] = sum over d of image[row_offsets[row] + depth_offsets[d]] * filter[d, column]
+ *   result[row, column] = sum over d of image[row_offsets[row] + depth_offsets[d]] * filter[d,
+ * column]
  *
- * The patches are read where they lie, through the two tables. Only a panel of the filter is copied.
- * Vector lanes run along the columns, which are the output features. Where a group has too few of
- * those, they are the groups or a spatial axis instead, and the image moves with the lanes too. */
+ * The patches are read where they lie, through the two tables. Only a panel of the filter is
+ * copied. Vector lanes run along the columns, which are the output features. Where a group has too
+ * few of those, they are the groups or a spatial axis instead, and the image moves with the lanes
+ * too. */
 #ifndef TENON_CPU_DIRECT_H
 #define TENON_CPU_DIRECT_H
 
@@ -36,11 +38,12 @@ typedef struct cpu_axes {
 typedef struct cpu_chunking {
     cpu_axes chunks; /* the last axis counts the portions */
     int64_t depth;
-    int64_t last_depth;                           /* of the last portion */
-    ptrdiff_t image_offsets[CPU_CHUNK_DEPTH];     /* in bytes */
-    ptrdiff_t filter_offsets[CPU_CHUNK_DEPTH];    /* in bytes */
-    int64_t filter_run;                           /* how many of those in turn are evenly spaced */
-    ptrdiff_t filter_lines[CPU_CHUNK_LINES + CPU_CHUNK_DEPTH];  /* the cache lines of a panel, and then repeats */
+    int64_t last_depth;                        /* of the last portion */
+    ptrdiff_t image_offsets[CPU_CHUNK_DEPTH];  /* in bytes */
+    ptrdiff_t filter_offsets[CPU_CHUNK_DEPTH]; /* in bytes */
+    int64_t filter_run;                        /* how many of those in turn are evenly spaced */
+    ptrdiff_t filter_lines[CPU_CHUNK_LINES +
+                           CPU_CHUNK_DEPTH]; /* the cache lines of a panel, and then repeats */
     int64_t filter_line_count;
 } cpu_chunking;
 

@@ -61,7 +61,8 @@ static int choose_lanes(const tn_backend_device *device, const tn_convolution_pr
             (is_spatial && problem->windows[axis - TN_AXIS_SPATIAL].stride != 1)) {
             continue;
         }
-        const double speed = lane_use(device, extents[axis]) * (image->strides[axis] == 1 ? 0.5 : 0.3);
+        const double speed =
+            lane_use(device, extents[axis]) * (image->strides[axis] == 1 ? 0.5 : 0.3);
         if (speed > best) {
             best = speed;
             chosen = axis;

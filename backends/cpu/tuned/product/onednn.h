@@ -1,6 +1,6 @@
 /* Large products through oneDNN, version 2 or 3. */
-#ifndef TENON_CPU_ONEDNN_H
-#define TENON_CPU_ONEDNN_H
+#ifndef TENON_CPU_PRODUCT_ONEDNN_H
+#define TENON_CPU_PRODUCT_ONEDNN_H
 
 #include "backends/cpu/tuned/product/multiply.h"
 
@@ -16,8 +16,5 @@ bool cpu_onednn_has_team(const cpu_onednn_product *prepared);
 tn_code cpu_onednn_multiply(tn_backend_device *device, cpu_onednn_product *prepared,
                             const cpu_product *product, char *scratch);
 void cpu_onednn_release(cpu_onednn_product *prepared);
-
-void cpu_onednn_describe(char *text, size_t capacity);
-void cpu_onednn_close(tn_backend_device *device);
 
 #endif

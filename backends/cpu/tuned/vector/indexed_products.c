@@ -39,8 +39,9 @@ CPU_INLINE void multiply_strip(const cpu_indexed_product *product, const strip *
             const char *a = lines[row] + offset;
             UNROLLED for (int i = 0; i < vectors; i++) {
                 sums[row][i] =
-                    a_moves ? vector_multiply_add_from(b[i], (const f32_vector *)a + i, sums[row][i])
-                            : vector_multiply_add(vector_splat(*(const f32 *)a), b[i], sums[row][i]);
+                    a_moves
+                        ? vector_multiply_add_from(b[i], (const f32_vector *)a + i, sums[row][i])
+                        : vector_multiply_add(vector_splat(*(const f32 *)a), b[i], sums[row][i]);
             }
         }
     }
