@@ -6,18 +6,6 @@
 
 #include <inttypes.h>
 
-static bool has_type(const tn_tensor *tensor, tn_type type) {
-    if (tensor->dtype != type.dtype || tensor->rank != type.rank) {
-        return false;
-    }
-    for (int32_t axis = 0; axis < type.rank; axis++) {
-        if (tensor->shape[axis] != type.shape[axis]) {
-            return false;
-        }
-    }
-    return true;
-}
-
 static tn_status wrong_input(const tn_run_state *run, size_t index, tn_type expected) {
     const tn_tensor *input = tn_run_input(run, index);
     tn_text text = {0};
@@ -125,7 +113,7 @@ static tn_status choose_input(const tn_run_state *run, size_t index) {
     if (input->device != run->executable->device) {
         return tn_mixed_devices("input", name, input, run->executable->device);
     }
-    if (slot->type.dtype && !has_type(input, slot->type)) {
+    if (slot->type.dtype && !tn_tensor_has_type(input, slot->type)) {
         return wrong_input(run, index, slot->type);
     }
     if (!is_used || is_usable_input(run, index, slot->is_written)) {
@@ -156,7 +144,7 @@ static tn_status choose_output(const tn_run_state *run, size_t index, tn_tensor 
         run->bound[at] = run->bound[slot] == given ? given : tn_tensor_retain(run->bound[slot]);
         return NULL;
     }
-    bool fits = given && given->device == executable->device && has_type(given, type);
+    bool fits = given && given->device == executable->device && tn_tensor_has_type(given, type);
     if (given && given->loan.end && (!fits || given->loan.is_read_only)) {
         return tn_status_new(TN_INVALID, "output %zu is borrowed memory that %s", index,
                              fits ? "is read-only" : "has the wrong type, shape or device");
@@ -211,7 +199,7 @@ static tn_status hand_over(const tn_run_state *run, size_t index) {
         return NULL;
     }
     if (given && !is_donated && given->device == result->device &&
-        has_type(given, (tn_type){result->dtype, result->rank, result->shape}) &&
+        tn_tensor_has_type(given, (tn_type){result->dtype, result->rank, result->shape}) &&
         !overlaps_donation(run, given)) {
         return move_contents(result, given);
     }

@@ -5,6 +5,7 @@ libcore_la_SOURCES += \
 	core/runtime/execute.c core/runtime/execute.h \
 	core/runtime/loop.c \
 	core/runtime/mirror.c core/runtime/mirror.h \
+	core/runtime/plain_run.c \
 	core/runtime/program.c core/runtime/program.h \
 	core/runtime/report.c \
 	core/runtime/reproducer.c core/runtime/reproducer.h \

@@ -127,16 +127,15 @@ static tn_status find_executable(runner *self) {
     }
 }
 
-tn_status tn_program_run(tn_program *program, tn_tensor *const *inputs, tn_tensor *const *variables,
-                         tn_tensor **outputs, tn_submission **out_submission) {
+static tn_status run_locked(tn_program *program, tn_tensor *const *inputs,
+                            tn_tensor *const *variables, tn_tensor **outputs,
+                            tn_submission **out_submission) {
     runner self = {.run = {.program = program, .inputs = inputs, .variables = variables}};
-    pthread_mutex_lock(&program->lock);
     tn_status status =
         out_submission ? tn_submission_new(program->target.device, &self.submission) : NULL;
     status = status ? status : find_executable(&self);
     status = status ? status : run_executable(&self, outputs, program->output_count);
     status = status && !self.has_met_peers ? meet_peers(&self, status) : status;
-    pthread_mutex_unlock(&program->lock);
     if (status) {
         tn_submission_free(self.submission);
     } else if (out_submission) {
@@ -145,11 +144,25 @@ tn_status tn_program_run(tn_program *program, tn_tensor *const *inputs, tn_tenso
     return status;
 }
 
+tn_status tn_program_run(tn_program *program, tn_tensor *const *inputs, tn_tensor *const *variables,
+                         tn_tensor **outputs, tn_submission **out_submission) {
+    pthread_mutex_lock(&program->lock);
+    tn_status status = run_locked(program, inputs, variables, outputs, out_submission);
+    pthread_mutex_unlock(&program->lock);
+    return status;
+}
+
 tn_status tn_run(tn_program *program, tn_tensor *const *inputs, tn_tensor **outputs) {
     if (!program || (program->output_count && !outputs)) {
         return tn_status_new(TN_INVALID, "tn_run: the program or the list of outputs is NULL");
     }
-    return tn_program_run(program, inputs, program->variables, outputs, NULL);
+    tn_status status = NULL;
+    pthread_mutex_lock(&program->lock);
+    if (!tn_try_plain_run(program, inputs, outputs, &status)) {
+        status = run_locked(program, inputs, program->variables, outputs, NULL);
+    }
+    pthread_mutex_unlock(&program->lock);
+    return status;
 }
 
 tn_status tn_submit(tn_program *program, tn_tensor *const *inputs, tn_tensor **outputs,

@@ -28,6 +28,17 @@ static inline size_t tn_run_slot(const tn_run_state *run, size_t index) {
     return index < input_count ? index : run->executable->output_slots[index - input_count];
 }
 
+static inline bool tn_tensor_has_type(const tn_tensor *tensor, tn_type type) {
+    return tn_types_equal((tn_type){tensor->dtype, tensor->rank, tensor->shape}, type);
+}
+
+/* ---- plain_run.c ---- */
+
+/* Does the whole run if nothing about it is special, or else nothing. Hold only the program's lock.
+ */
+bool tn_try_plain_run(tn_program *program, tn_tensor *const *inputs, tn_tensor **outputs,
+                      tn_status *out_status);
+
 /* ---- bind.c: the caller's tensors ---- */
 
 /* Gives the program's symbols the inputs' extents. Needs no lock on the device. */
