@@ -76,7 +76,9 @@ def install(build: Path, target: Path) -> None:
     jobs = f"-j{len(os.sched_getaffinity(0))}"
     unwanted = shutil.ignore_patterns("*.la", "*mpi*", "libtenon.so", "libtenon.so.*.*", "share")
     with tempfile.TemporaryDirectory() as staged:
-        run(build, "make", "--silent", jobs, "install-exec", "install-data", f"DESTDIR={staged}")
+        # Plain `install` would build the examples too.
+        for part in ("install-exec", "install-data"):
+            run(build, "make", "--silent", jobs, part, f"DESTDIR={staged}")
         (command,) = Path(staged).glob("**/bin/tenon")
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(command.parent.parent, target, ignore=unwanted)

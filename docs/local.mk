@@ -1,5 +1,6 @@
 nobase_dist_doc_DATA = README.md docs/api.md docs/architecture.md docs/autodiff.md \
 	docs/backends.md docs/command-line.md docs/compatibility.md docs/conformance.md docs/files.md \
+	docs/jax.md docs/python.md \
 	docs/losses.md docs/ops.md docs/performance.md docs/tutorial.md docs/writing-a-backend.md \
 	docs/tokenizer.md docs/figures/cpu.svg docs/figures/h100.svg docs/reports/h200-cuda.html \
 	docs/reports/h200-vulkan.html

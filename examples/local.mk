@@ -34,7 +34,7 @@ examples_llama_llama_SOURCES = examples/llama/main.c examples/llama/model.c exam
 examples_llama_llama_CPPFLAGS = $(LANGUAGE_MODEL_CPPFLAGS)
 examples_llama_llama_LDADD = examples/libcommon.la libtenon.la
 endif
-EXTRA_DIST += examples/check_configs.py examples/check_with_pytorch.py
+EXTRA_DIST += examples/check_configs.py examples/check_with_pytorch.py examples/jax/train.py
 
 # Needs torch and transformers, and folders: make check-full GPT2_MODEL=DIR LLAMA_MODEL=DIR
 COMPARE = $(PYTHON) $(srcdir)/examples/check_with_pytorch.py

@@ -27,6 +27,7 @@ include tests/core/compile/local.mk
 include tests/core/runtime/local.mk
 include tests/core/nn/local.mk
 include tests/backends/local.mk
+include tests/bindings/local.mk
 include tests/cli/local.mk
 include tests/conformance/faulty/local.mk
 include tests/docs/local.mk

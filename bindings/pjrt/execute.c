@@ -32,6 +32,13 @@ static tn_status check_call(const PJRT_LoadedExecutable_Execute_Args *args) {
         return tn_status_new(TN_INVALID, "%s takes %zu arguments, not %zu", executable->name,
                              executable->argument_count, args->num_args);
     }
+    for (size_t i = 0; i < args->num_args; i++) {
+        const PJRT_Device *device = args->argument_lists[0][i]->device;
+        if (device != executable->device) {
+            return tn_status_new(TN_INVALID, "argument %zu is on %s, but %s runs on %s", i,
+                                 device->name, executable->name, executable->device->name);
+        }
+    }
     for (const run *at = innermost_run; at; at = at->outer) {
         if (at->executable == executable) {
             return tn_status_new(TN_UNSUPPORTED, "%s cannot run inside its own host callback",

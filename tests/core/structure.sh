@@ -17,6 +17,8 @@ for ((i = 0; i + 1 < ${#layers[@]}; i++)); do
     forbid "core/${layers[i]}" "(${later// /|})/"
 done
 
+forbid bindings ""
+
 for folder in core/compile/*/; do
     forbid "$folder" "compile/(?!ir/|$(basename "$folder")/)"
 done

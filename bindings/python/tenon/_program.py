@@ -108,7 +108,7 @@ class Program(_library.Owner):
         tensors = [x if isinstance(x, Tensor) else from_dlpack(x, self.device) for x in arrays]
         outputs = _library.pointers([None] * self._output_count)
         api().tn_run(self._handle, _library.pointers([x._handle for x in tensors]), outputs)
-        return tuple(Tensor(_handle=outputs[i]) for i in range(self._output_count))
+        return tuple(Tensor(_handle=handle) for handle in outputs[:] if handle)
 
     def report(self) -> Report:
         report = _library.sized(_library.CReport)
