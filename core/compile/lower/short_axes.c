@@ -36,7 +36,9 @@ static bool is_pairwise(tn_value value, int64_t length, census *seen) {
         seen->ops += length;
         bool holds = seen->ops <= MOST_OPS;
         for (size_t i = 0; holds && i < value->node->operand_count; i++) {
-            holds = is_pairwise(value->node->operands[i], length, seen);
+            /* A square may come as x * x, whose operand is computed once. */
+            bool is_repeated = i > 0 && value->node->operands[i] == value->node->operands[i - 1];
+            holds = is_repeated || is_pairwise(value->node->operands[i], length, seen);
         }
         return holds;
     }

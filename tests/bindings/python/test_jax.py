@@ -56,6 +56,14 @@ class Programs(unittest.TestCase):
         memory = compiled.memory_analysis()
         self.assertEqual((memory.argument_size_in_bytes, memory.output_size_in_bytes), (48, 36))
 
+    def test_a_square_costs_what_it_does_in_text(self) -> None:
+        def nearest(points: Array, centres: Array) -> Array:
+            return jnp.square(points[:, None] - centres).sum(-1).min(1)
+
+        lowered = jax.jit(nearest).lower(np.ones((512, 16), "f"), np.ones((64, 16), "f"))
+        from_text = tenon.Module(lowered.as_text()).compile(tenon.Device()).report()
+        self.assertEqual(lowered.compile().cost_analysis()["bytes accessed"], from_text.bytes_moved)
+
     def test_what_tenon_cannot_run_is_named(self) -> None:
         foreign = jax.ffi.ffi_call("someones_kernel", jax.ShapeDtypeStruct((), np.float32))
         with self.assertRaisesRegex(jax.errors.JaxRuntimeError, "someones_kernel"):
