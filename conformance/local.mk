@@ -20,6 +20,7 @@ tenon_SOURCES += \
 	conformance/cases/programs.c \
 	conformance/cases/refusals.c \
 	conformance/cases/reopening.c \
+	conformance/cases/sorts.c \
 	conformance/cases/teams.c \
 	conformance/cases/training.c \
 	conformance/cases/trial.c conformance/cases/trial.h \

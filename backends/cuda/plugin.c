@@ -4,7 +4,8 @@
 #include "backends/cuda/kernels/work.h"
 
 static int32_t supports_generated(tn_backend_device *device, const tn_call *call) {
-    return tn_generator_supports(&device->dialect, call);
+    bool is_disabled = tn_is_sort(call) && (device->disabled & TN_CUDA_SORT);
+    return !is_disabled && tn_generator_supports(&device->dialect, call);
 }
 
 static void plan_generated(tn_cuda_work *work, const tn_call *call) {
@@ -14,6 +15,8 @@ static void plan_generated(tn_cuda_work *work, const tn_call *call) {
 TN_CUDA_ROW(tn_cuda_fusion, TN_OP_FUSION, TN_ROLE_PRIMAL, supports_generated, plan_generated);
 TN_CUDA_ROW(tn_cuda_indexed_fusion, TN_OP_INDEXED_FUSION, TN_ROLE_PRIMAL, supports_generated,
             plan_generated);
+TN_CUDA_ROW(tn_cuda_key_sort, TN_OP_KEY_SORT, TN_ROLE_PRIMAL, supports_generated, plan_generated);
+TN_CUDA_ROW(tn_cuda_sort, TN_OP_SORT, TN_ROLE_PRIMAL, supports_generated, plan_generated);
 TN_CUDA_ROW(tn_cuda_scatter_fusion, TN_OP_SCATTER_FUSION, TN_ROLE_PRIMAL, supports_generated,
             plan_generated);
 TN_CUDA_ROW(tn_cuda_batch, TN_OP_FUSION_BATCH, TN_ROLE_PRIMAL, supports_generated, plan_generated);
@@ -24,6 +27,7 @@ static const tn_kernel *const kernels[] = {
     &tn_cuda_copy,          &tn_cuda_product,        &tn_cuda_gather,
     &tn_cuda_scatter,       &tn_cuda_attention,      &tn_cuda_attention_forward,
     &tn_cuda_attention_vjp, &tn_cuda_convolution,    &tn_cuda_scatter_fusion,
+    &tn_cuda_key_sort,      &tn_cuda_sort,
 };
 
 static const void *find_extension(const char *name, uint32_t version) {

@@ -311,6 +311,23 @@ bool tn_expression_exists(const tn_dialect *dialect, tn_op op, tn_dtype from, tn
     return from == to && arithmetic_form(op, from);
 }
 
+bool tn_expression_exists_for(const tn_dialect *dialect, const tn_body *body,
+                              const tn_body_node *node) {
+    if (tn_dtype_size(node->dtype) == 0 || !(dialect->dtypes & TN_DTYPE_BIT(node->dtype))) {
+        return false;
+    }
+    if (node->op == TN_OP_PARAMETER || node->op == TN_OP_CONSTANT) {
+        return true;
+    }
+    if (node->operand_count == 0 ||
+        ((node->op == TN_OP_COMPARE || node->op == TN_OP_COMPARE_TOTAL) &&
+         (node->immediate < TN_EQ || node->immediate > TN_GE))) {
+        return false;
+    }
+    tn_dtype from = body->nodes[node->operands[node->operand_count - 1]]->dtype;
+    return tn_expression_exists(dialect, node->op, from, node->dtype);
+}
+
 tn_phrase tn_expression(tn_op op, tn_dtype from, tn_dtype to, int64_t immediate,
                         const char *const operands[3]) {
     if (op == TN_OP_CONVERT) {

@@ -17,6 +17,9 @@ tn_phrase tn_literal(tn_dtype dtype, uint64_t bits);
 
 /* `from` is the type of the op's last operand. */
 bool tn_expression_exists(const tn_dialect *dialect, tn_op op, tn_dtype from, tn_dtype to);
+/* The same for a node of a body, which may also be a PARAMETER or a CONSTANT. */
+bool tn_expression_exists_for(const tn_dialect *dialect, const tn_body *body,
+                              const tn_body_node *node);
 tn_phrase tn_expression(tn_op op, tn_dtype from, tn_dtype to, int64_t immediate,
                         const char *const operands[3]);
 

@@ -4,6 +4,7 @@
 #include "backends/kit/batch.h"
 #include "backends/kit/expression.h"
 #include "backends/kit/schedule.h"
+#include "backends/kit/sort/sort.h"
 
 #include <stdlib.h>
 
@@ -29,24 +30,15 @@ static bool has_type(const tn_dialect *dialect, tn_dtype dtype) {
 
 static bool supports_node(const tn_dialect *dialect, const tn_body *body,
                           const tn_body_node *node) {
-    if (!has_type(dialect, node->dtype)) {
-        return false;
-    }
-    if (node->op == TN_OP_PARAMETER || node->op == TN_OP_CONSTANT || node->op == TN_OP_IOTA ||
-        node->op == TN_OP_LOAD) {
-        return true;
+    if (node->op == TN_OP_IOTA || node->op == TN_OP_LOAD) {
+        return has_type(dialect, node->dtype);
     }
     if (node->op == TN_OP_REDUCE_AXIS || node->op == TN_OP_SCAN_AXIS) {
         tn_op op = tn_combiner_op((tn_combiner)node->immediate);
-        return tn_expression_exists(dialect, op, node->dtype, node->dtype);
+        return has_type(dialect, node->dtype) &&
+               tn_expression_exists(dialect, op, node->dtype, node->dtype);
     }
-    if (node->operand_count == 0 ||
-        ((node->op == TN_OP_COMPARE || node->op == TN_OP_COMPARE_TOTAL) &&
-         (node->immediate < TN_EQ || node->immediate > TN_GE))) {
-        return false;
-    }
-    tn_dtype from = body->nodes[node->operands[node->operand_count - 1]]->dtype;
-    return tn_expression_exists(dialect, node->op, from, node->dtype);
+    return tn_expression_exists_for(dialect, body, node);
 }
 
 static bool selects_by_position(const tn_body *body, const tn_body_node *node) {
@@ -91,6 +83,9 @@ static bool adds_atomically(const tn_dialect *dialect, const tn_call *call) {
 bool tn_generator_supports(const tn_dialect *dialect, const tn_call *call) {
     if (call->op == TN_OP_FUSION_BATCH) {
         return tn_batch_supports(dialect, call);
+    }
+    if (tn_is_sort(call)) {
+        return tn_sort_supports(dialect, call);
     }
     if (call->op == TN_OP_COPY) {
         return has_type(dialect, call->results[0]->dtype);
@@ -359,6 +354,9 @@ bool tn_generate(const tn_dialect *dialect, const tn_call *call, uint64_t *may_a
                  tn_generated *out_generated) {
     if (call->op == TN_OP_FUSION_BATCH) {
         return tn_batch_generate(dialect, call, may_alias, out_generated);
+    }
+    if (tn_is_sort(call)) {
+        return tn_sort_generate(dialect, call, out_generated);
     }
     *out_generated = (tn_generated){0};
     tn_nest nest;

@@ -1,4 +1,4 @@
-/* Kernel source from a fusion, for any GPU language that is close to C.
+/* Kernel source from a fusion or a sort, for any GPU language that is close to C.
  *
  * The text keeps to what CUDA C and GLSL share. It reaches memory, threads and the C library's
  * functions through the dialect's prelude, which must define:
@@ -15,13 +15,16 @@
  *   multiply_add_f32(a, b, c)      which may round once
  *   popcount_u32, leading_zeros_u32
  *   NAME_f32, NAME_f64             for each function that `functions` in expression.c names
+ *   shared_add(word, uint)         adds atomically to a word of a SHARED array
  *
  * and, if the dialect has `atomic_dtypes`, these atomic operations:
  *
  *   add_atomically_u32(u64, uint), add_atomically_f32(u64, float)
  *   add_atomically_f32x4(u64, uvec4)   if it `adds_vectors`; takes the bits
- *   shared_add(word, uint), shared_compare_swap(word, expected, uint)   the second gives the old
- * word
+ *   shared_compare_swap(word, expected, uint)   gives the old word
+ *
+ * Sorts are quicker if 32 neighbouring threads share a subgroup, and the prelude has the macros
+ * ballot_32(bool), which gives a bit from each of them, and SUBGROUP_BARRIER().
  *
  * It may use WORKGROUP_SIZE, ARGUMENT_COUNT and USES_F64 (0 or 1), which come before it. The
  * portable prelude, prelude.cu, comes after it; a macro can replace some of its functions.
@@ -45,6 +48,7 @@ typedef struct tn_dialect {
     uint32_t compute_units;     /* each is kept busy by about 1,024 threads */
     uint32_t argument_limit;
     uint32_t longest_walk; /* turns of a thread's loop over a row, which is cut to fit; 0: any */
+    uint32_t shared_bytes; /* that a kernel may declare; 0 for 16 KiB, the least */
     uint64_t
         atomic_dtypes; /* of f32, i32 and u32, those that a scatter fusion may add in any order */
     bool adds_vectors; /* of f32 atomically, in one instruction */
@@ -64,10 +68,10 @@ typedef struct tn_argument {
     uint64_t value;
 } tn_argument;
 
-/* One launch. Equal sources are the same kernel. It uses at most 16 KiB of shared memory. */
+/* One launch. Equal sources are the same kernel. */
 typedef struct tn_stage {
     char *source;
-    const char *schedule; /* "pointwise", "rows" or "columns" */
+    const char *schedule; /* for a fusion, "pointwise", "rows" or "columns" */
     uint32_t workgroup_size;
     uint32_t workgroup_count;
     int32_t argument_count;
@@ -94,7 +98,11 @@ static inline int64_t tn_fusion_points(const tn_call *call) {
                                             : tn_view_count(call->results[0]);
 }
 
-/* Both take a fusion or a COPY. Buffers and scratch memory must be aligned to 16 bytes. */
+static inline bool tn_is_sort(const tn_call *call) {
+    return call->op == TN_OP_KEY_SORT || call->op == TN_OP_SORT;
+}
+
+/* Both take a fusion, a sort or a COPY. Buffers and scratch memory must be aligned to 16 bytes. */
 bool tn_generator_supports(const tn_dialect *dialect, const tn_call *call);
 /* Fills in `may_alias` as tn_prepared describes it, unless it is NULL. Returns false, with nothing
  * to free, when memory runs out. */

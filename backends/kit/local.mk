@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += backends/kit/libkit.la
 backends_kit_libkit_la_SOURCES = \
 	backends/kit/attention.c backends/kit/attention.h \
 	backends/kit/batch.c backends/kit/batch.h \
+	backends/kit/builder.c backends/kit/builder.h \
 	backends/kit/cache.c backends/kit/cache.h \
 	backends/kit/convolution.c backends/kit/convolution.h \
 	backends/kit/convolution/direct.c backends/kit/convolution/kernels.h \
@@ -20,6 +21,9 @@ backends_kit_libkit_la_SOURCES = \
 	backends/kit/pool.c backends/kit/pool.h \
 	backends/kit/schedule.c backends/kit/schedule.h \
 	backends/kit/template.c backends/kit/template.h \
+	backends/kit/sort/entries.c backends/kit/sort/keys.c backends/kit/sort/merge.c \
+	backends/kit/sort/problem.h backends/kit/sort/radix.c \
+	backends/kit/sort/sort.c backends/kit/sort/sort.h \
 	backends/kit/writer.c backends/kit/writer.h
 
 # For each file listed here, FILE.inc holds its bytes and a zero, to initialise a char array.
@@ -28,6 +32,8 @@ KIT_TEMPLATES = backends/kit/template.cu backends/kit/convolution/direct.cu \
 	backends/kit/convolution/engine.cu backends/kit/convolution/mending.cu \
 	backends/kit/convolution/tiled.cu
 EMBEDDED += $(KIT_TEMPLATES)
+KIT_SORT_KERNELS = backends/kit/sort/elements.cu backends/kit/sort/merge.cu backends/kit/sort/radix.cu
+EMBEDDED += $(KIT_SORT_KERNELS)
 EMBEDDED_OUTPUTS = $(EMBEDDED:=.inc)
 EXTRA_DIST += $(EMBEDDED)
 BUILT_SOURCES += $(EMBEDDED_OUTPUTS)
@@ -40,3 +46,4 @@ $(EMBEDDED_OUTPUTS): %.inc: %
 # BUILT_SOURCES serves only `all` and `check`, not a target that is asked for by name.
 $(backends_kit_libkit_la_OBJECTS): backends/kit/inspection.cu.inc backends/kit/prelude.cu.inc
 $(backends_kit_libkit_la_OBJECTS): $(KIT_TEMPLATES:=.inc)
+$(backends_kit_libkit_la_OBJECTS): $(KIT_SORT_KERNELS:=.inc)

@@ -6,6 +6,10 @@
 #define HIDDEN_ZERO 0u
 #endif
 
+#ifndef UNROLL_ON_GPUS
+#define UNROLL_ON_GPUS UNROLL
+#endif
+
 /* For a float in the range of a u64. */
 #ifndef truncate_to_u64
 #define truncate_to_u64(x) u64(x)

@@ -21,7 +21,6 @@ VULKAN_KERNELS = \
 	backends/vulkan/kernels/rows.glsl \
 	backends/vulkan/kernels/runs.glsl \
 	backends/vulkan/kernels/slabs.glsl \
-	backends/vulkan/kernels/sort_keys.glsl \
 	backends/vulkan/kernels/tiles.glsl
 EMBEDDED += $(VULKAN_KERNELS)
 EXTRA_DIST += backends/vulkan/kernels/constants.py

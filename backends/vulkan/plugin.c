@@ -244,9 +244,16 @@ static const void *extension(const char *name, uint32_t version) {
     return NULL;
 }
 
-static const tn_kernel *const kernels[] = {
-    &tn_vk_kernel,         &tn_vk_indexed_fusion, &tn_vk_convolution,       &tn_vk_fusion_batch,
-    &tn_vk_scatter_fusion, &tn_vk_attention,      &tn_vk_attention_forward, &tn_vk_attention_vjp};
+static const tn_kernel *const kernels[] = {&tn_vk_kernel,
+                                           &tn_vk_indexed_fusion,
+                                           &tn_vk_convolution,
+                                           &tn_vk_fusion_batch,
+                                           &tn_vk_scatter_fusion,
+                                           &tn_vk_attention,
+                                           &tn_vk_attention_forward,
+                                           &tn_vk_attention_vjp,
+                                           &tn_vk_key_sort,
+                                           &tn_vk_sort};
 
 static const tn_backend backend = {
     .size = sizeof(tn_backend),

@@ -11,6 +11,7 @@ enum { CPU_CACHE_LINE = 64, CPU_MOST_THREADS = 256 };
 enum {
     CPU_ONEDNN = 1 << 0,
     CPU_CONVOLUTION = 1 << 1,
+    CPU_SORT = 1 << 2,
 };
 
 typedef struct cpu_processor {
@@ -39,6 +40,8 @@ extern const tn_host *cpu_host;
 extern const tn_kernel cpu_fusion_kernels[2];
 extern const tn_kernel cpu_product_kernel;
 extern const tn_kernel cpu_convolution_kernel;
+extern const tn_kernel cpu_key_sort_kernel;
+extern const tn_kernel cpu_sort_kernel;
 extern const tn_kernel cpu_gather_kernel;
 extern const tn_kernel cpu_scatter_kernel;
 extern const tn_kernel cpu_attention_kernels[3];

@@ -59,6 +59,12 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/product/thin.c \
 	backends/cpu/tuned/rows.c \
 	backends/cpu/tuned/scalar.h \
+	backends/cpu/tuned/sort/by_comparator.c \
+	backends/cpu/tuned/sort/by_key.c \
+	backends/cpu/tuned/sort/comparator.c \
+	backends/cpu/tuned/sort/comparator.h \
+	backends/cpu/tuned/sort/keys.h \
+	backends/cpu/tuned/sort/radix.c \
 	backends/cpu/tuned/threads.c \
 	backends/kit/convolution.c
 

@@ -78,7 +78,7 @@ static tn_code open_device(int32_t index, const tn_open_options *options,
     if (code != TN_OK) {
         return code;
     }
-    static const char *const features[] = {"onednn", "convolution", NULL};
+    static const char *const features[] = {"onednn", "convolution", "sort", NULL};
     uint32_t disabled;
     code = tn_read_disabled(cpu_host, "TENON_CPU_DISABLE", features, &disabled);
     if (code != TN_OK) {
@@ -130,6 +130,7 @@ static const tn_kernel *const kernels[] = {
     &cpu_fusion_kernels[0],    &cpu_fusion_kernels[1],    &cpu_product_kernel,
     &cpu_gather_kernel,        &cpu_scatter_kernel,       &cpu_attention_kernels[0],
     &cpu_attention_kernels[1], &cpu_attention_kernels[2], &cpu_convolution_kernel,
+    &cpu_key_sort_kernel,      &cpu_sort_kernel,
 };
 
 static const void *find_extension(const char *name, uint32_t version) {

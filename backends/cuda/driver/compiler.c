@@ -43,6 +43,7 @@ tn_dialect tn_cuda_dialect(uint32_t multiprocessors) {
                         .largest_workgroup = 1024,
                         .workgroup_limit = 1 << 22,
                         .compute_units = multiprocessors,
+                        .shared_bytes = 48 << 10,
                         .argument_limit = TN_CUDA_ARGUMENT_LIMIT};
 }
 

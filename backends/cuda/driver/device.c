@@ -133,7 +133,7 @@ static void open_cache(tn_backend_device *device, int32_t index, const char *dir
 }
 
 static tn_code read_disabled(uint32_t *out_disabled) {
-    static const char *const names[] = {"cudnn", "convolution", NULL};
+    static const char *const names[] = {"cudnn", "convolution", "sort", NULL};
     return tn_read_disabled(tn_cuda_host, "TENON_CUDA_DISABLE", names, out_disabled);
 }
 

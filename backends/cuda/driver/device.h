@@ -12,6 +12,7 @@
 enum {
     TN_CUDA_DNN = 1 << 0,
     TN_CUDA_CONVOLUTION = 1 << 1,
+    TN_CUDA_SORT = 1 << 2,
 };
 
 typedef struct tn_cuda_recorder tn_cuda_recorder;

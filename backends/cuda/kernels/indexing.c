@@ -1,8 +1,9 @@
 /* ROW_GATHER and ROW_SCATTER. Their kernels take every extent and stride at launch. */
 #include "backends/cuda/kernels/work.h"
 #include "backends/kit/expression.h"
+#include "backends/kit/sort/sort.h"
 
-enum { THREADS = 256, SORT_THREADS = 1024, LOCAL_KEYS = 2 * SORT_THREADS, FEW_UPDATES = 32 };
+enum { THREADS = 256, FEW_UPDATES = 32, QUICKLY_SORTED = 2048 };
 
 static const char gather_source[] = {
 #include "backends/cuda/kernels/gather.cu.inc"
@@ -69,30 +70,10 @@ TN_CUDA_ROW(tn_cuda_gather, TN_OP_ROW_GATHER, TN_ROLE_PRIMAL, supports_gather, p
 
 /* ---- Scatter ---- */
 
-typedef struct scatter_step {
-    const char *method;
-    uint32_t threads;
-    int64_t items; /* one for each thread */
-    int64_t run;
-    int64_t distance;
-} scatter_step;
-
-/* The bits that number the updates in a key, and so the places in the sort. */
-static int key_shift(const tn_call *call) {
-    int shift = 1;
-    while ((INT64_C(1) << shift) < LOCAL_KEYS ||
-           (INT64_C(1) << shift) < call->operands[1]->shape[0]) {
-        shift++;
-    }
-    return shift;
-}
-
 static int32_t supports_scatter(tn_backend_device *device, const tn_call *call) {
     tn_combiner combiner = (tn_combiner)tn_call_int(call, "combiner");
     tn_dtype dtype = call->results[0]->dtype;
-    int shift = key_shift(call);
-    return has_known_types(call) && call->results[0]->shape[0] >> (63 - shift) == 0 &&
-           (INT64_C(1) << shift) / LOCAL_KEYS <= device->dialect.workgroup_limit &&
+    return has_known_types(call) && call->operands[1]->shape[0] <= INT32_MAX &&
            (combiner == TN_COMBINE_REPLACE ||
             tn_expression_exists(&device->dialect, tn_combiner_op(combiner), dtype, dtype));
 }
@@ -110,41 +91,25 @@ static void define_combination(tn_writer *text, const tn_call *call) {
     tn_cuda_define_op(text, "combine", tn_combiner_op(combiner), wide);
 }
 
-static void add_step(tn_cuda_work *work, const tn_call *call, scatter_step step) {
+static void add_scatter(tn_cuda_work *work, const tn_call *call, const char *method) {
     const tn_view *indices = call->operands[1];
     const tn_view *updates = call->operands[2];
     const tn_view *table = call->results[0];
     tn_writer text = {0};
-    tn_write_line(&text, "#define %s", step.method);
+    tn_write_line(&text, "#define %s", method);
     define_index(&text, indices);
-    if (step.run) {
-        /* The sort is the same kernel for every type and combiner. */
-        tn_cuda_define_element(&text, "element", TN_U32);
-    } else {
-        define_combination(&text, call);
-    }
+    define_combination(&text, call);
     tn_cuda_add_written(
         work, &text,
         (tn_cuda_template){
             .text = scatter_source,
-            .workgroup_size = step.threads,
-            .workgroups = tn_cuda_groups(step.items, step.threads),
+            .workgroup_size = THREADS,
+            .workgroups = tn_cuda_groups(tn_view_count(updates), THREADS),
             TN_ARGUMENTS(TN_NUMBER(indices->shape[0]), TN_NUMBER(table->shape[1]),
                          TN_NUMBER(table->shape[0]), TN_OPERAND(1), TN_NUMBER(indices->strides[0]),
                          TN_OPERAND(2), TN_NUMBER(updates->strides[0]),
                          TN_NUMBER(updates->strides[1]), TN_RESULT(0), TN_NUMBER(table->strides[0]),
-                         TN_NUMBER(table->strides[1]), TN_SCRATCH(0), TN_NUMBER(key_shift(call)),
-                         TN_NUMBER(step.run), TN_NUMBER(step.distance))});
-}
-
-static void add_sort(tn_cuda_work *work, const tn_call *call) {
-    int64_t keys = INT64_C(1) << key_shift(call);
-    tn_cuda_add_scratch(work, (uint64_t)keys * sizeof(uint64_t));
-    for (int64_t run = LOCAL_KEYS; run <= keys; run *= 2) {
-        for (int64_t distance = run / 2; distance >= SORT_THREADS; distance /= 2) {
-            add_step(work, call, (scatter_step){"SORTING", SORT_THREADS, keys / 2, run, distance});
-        }
-    }
+                         TN_NUMBER(table->strides[1]), TN_SCRATCH(0))});
 }
 
 /* Atomic f32 additions flush subnormals, so they serve only where one launch cannot sort. */
@@ -153,22 +118,23 @@ static bool adds_atomically(const tn_backend_device *device, const tn_call *call
     bool exact = dtype == TN_I32 || dtype == TN_U32;
     return tn_call_int(call, "combiner") == TN_COMBINE_SUM && !device->deterministic &&
            (exact || dtype == TN_F64 ||
-            (dtype == TN_F32 && call->operands[1]->shape[0] > LOCAL_KEYS));
+            (dtype == TN_F32 && call->operands[1]->shape[0] > QUICKLY_SORTED));
 }
 
 static void plan_scatter(tn_cuda_work *work, const tn_call *call) {
-    scatter_step step = {"SORTED", THREADS, tn_view_count(call->operands[2]), 0, 0};
-    if (step.items == 0) {
+    if (tn_view_count(call->operands[2]) == 0) {
         return;
     }
     if (call->operands[1]->shape[0] <= FEW_UPDATES) {
-        step.method = "SCANNING";
+        add_scatter(work, call, "SCANNING");
     } else if (adds_atomically(work->device, call)) {
-        step.method = "ATOMIC";
+        add_scatter(work, call, "ATOMIC");
     } else {
-        add_sort(work, call);
+        tn_generated sort;
+        bool is_generated = tn_sort_scatter_indices(&work->device->dialect, call, &sort);
+        tn_cuda_add_stages(work, is_generated ? &sort : NULL);
+        add_scatter(work, call, "SORTED");
     }
-    add_step(work, call, step);
 }
 
 TN_CUDA_ROW(tn_cuda_scatter, TN_OP_ROW_SCATTER, TN_ROLE_PRIMAL, supports_scatter, plan_scatter);

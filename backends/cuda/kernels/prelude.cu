@@ -104,6 +104,8 @@ FUNCTION void add_atomically_f32x4(u64 address, uvec4 v) {
 #define shared_add(word, x) atomicAdd(&(word), x)
 #define shared_compare_swap(word, expected, x) atomicCAS(&(word), expected, x)
 #define shuffle_xor(x, distance) __shfl_xor_sync(0xffffffffu, x, distance)
+#define ballot_32(condition) __ballot_sync(0xffffffffu, condition)
+#define SUBGROUP_BARRIER() __syncwarp()
 #define f32_bits __float_as_uint
 #define f32_from_bits __uint_as_float
 #define f64_bits(x) u64(__double_as_longlong(x))

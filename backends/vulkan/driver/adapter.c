@@ -162,8 +162,10 @@ static void read_subgroups(const property_chain *properties, const feature_chain
         (control->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
         (uint64_t)control->maxComputeWorkgroupSubgroups * traits->subgroup_size >=
             traits->largest_workgroup;
+    const VkSubgroupFeatureFlags used =
+        VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_BALLOT_BIT;
     bool shuffles = (properties->v11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
-                    (properties->v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT);
+                    (properties->v11.subgroupSupportedOperations & used) == used;
     traits->features |=
         flag_if(shuffles && (!varies || adapter->sets_subgroup_size), TN_VK_SUBGROUPS);
 }
@@ -270,7 +272,8 @@ static tn_code mask_features(tn_vk_adapter *adapter) {
                                         "cooperative",
                                         "cooperative-bf16",
                                         "timestamps",
-                                        "cooperative-convolution"};
+                                        "cooperative-convolution",
+                                        "sort"};
     tn_vk_traits *traits = &adapter->traits;
     const char *list = tn_vk_setting("TENON_VULKAN_DISABLE");
     while (list && *list) {
@@ -367,7 +370,7 @@ static const char *inspect(const extension_list *offered, tn_vk_adapter *adapter
     bool computes = choose_queue(adapter);
 
     tn_vk_traits *traits = &adapter->traits;
-    traits->features = TN_VK_FLOAT_CONTROLS | TN_VK_NATIVE_MATH | TN_VK_CONVOLUTION |
+    traits->features = TN_VK_FLOAT_CONTROLS | TN_VK_NATIVE_MATH | TN_VK_CONVOLUTION | TN_VK_SORT |
                        flag_if(features.base.features.shaderFloat64, TN_VK_F64) |
                        flag_if(features.v12.storageBuffer8BitAccess, TN_VK_STORAGE_8) |
                        flag_if(features.v11.storageBuffer16BitAccess, TN_VK_STORAGE_16) |

@@ -25,6 +25,8 @@ extern const tn_kernel tn_vk_indexed_fusion;
 extern const tn_kernel tn_vk_convolution;
 extern const tn_kernel tn_vk_fusion_batch;
 extern const tn_kernel tn_vk_scatter_fusion;
+extern const tn_kernel tn_vk_key_sort;
+extern const tn_kernel tn_vk_sort;
 extern const tn_kernel tn_vk_attention;
 extern const tn_kernel tn_vk_attention_forward;
 extern const tn_kernel tn_vk_attention_vjp;

@@ -14,6 +14,7 @@
 enum {
     COOPERATIVE_SPEEDUP = 8,
     FUNCTION_OPERATIONS = 40,
+    SORTING_OPERATIONS = 100, /* for each element, in each stage */
     /* An access at a scattered address moves a whole cache line, or waits for others. */
     SCATTERED_SLOWDOWN = 4,
     WORKGROUPS_PER_UNIT = 4,
@@ -85,6 +86,9 @@ static double count_operations(const tn_vk_traits *traits, const tn_call *call,
     case TN_OP_INDEXED_FUSION:
     case TN_OP_SCATTER_FUSION:
         return fusion_operations(call);
+    case TN_OP_KEY_SORT:
+    case TN_OP_SORT:
+        return SORTING_OPERATIONS * (double)tn_view_count(call->operands[0]);
     case TN_OP_PRODUCT:
         return (double)tn_view_count(call->results[0]) * (double)call->operands[0]->shape[2] *
                multiply_add_operations(traits, call->operands[0]->dtype);

@@ -27,13 +27,6 @@
 #define quad uvec4
 #endif
 
-/* A software device gains nothing from the longer code, and takes seconds to compile it. */
-#if IS_SOFTWARE
-#define UNROLL_ON_GPUS [[dont_unroll]]
-#else
-#define UNROLL_ON_GPUS UNROLL
-#endif
-
 uint size_of(uint type) {
     return type == BOOL || type == I8 || type == U8                    ? 1u
            : type == I16 || type == U16 || type == F16 || type == BF16 ? 2u

@@ -6,6 +6,9 @@
 #if SUBGROUP_SIZE > 1
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
+#if SUBGROUP_SIZE >= 32
+#extension GL_KHR_shader_subgroup_ballot : require
+#endif
 #if HAS_STORAGE_8
 #extension GL_EXT_shader_8bit_storage : require
 #endif
@@ -18,6 +21,10 @@
 #define FUNCTION
 #define SHARED shared
 #define UNROLL [[unroll]]
+/* A software device gains nothing from the longer code, and takes seconds to compile it. */
+#if IS_SOFTWARE
+#define UNROLL_ON_GPUS [[dont_unroll]]
+#endif
 #define KERNEL void main()
 #define THREAD_ID gl_LocalInvocationID.x
 /* A long launch is several dispatches. */
@@ -25,6 +32,12 @@
 #define GROUP_COUNT arguments.group_count
 #define BARRIER() barrier()
 #define shuffle_xor subgroupShuffleXor
+#define SUBGROUP_BARRIER() subgroupBarrier()
+#if SUBGROUP_SIZE == 32
+#define ballot_32(condition) subgroupBallot(condition).x
+#elif SUBGROUP_SIZE > 32
+#define ballot_32(condition) subgroupBallot(condition)[THREAD_ID % uint(SUBGROUP_SIZE) / 32u]
+#endif
 /* Drivers turn x + 0 into x, and skip a conversion to f16 and back, whatever a shader asks for. */
 #define HIDDEN_ZERO gl_WorkGroupID.y
 

@@ -1,18 +1,15 @@
 /* The stages of a row gather or a row scatter; rows.glsl says how they work. */
 #include "backends/kit/expression.h"
+#include "backends/kit/sort/sort.h"
 #include "backends/vulkan/kernels/stages.h"
 
 static const char rows_text[] = {
 #include "backends/vulkan/kernels/rows.glsl.inc"
 };
-static const char sort_text[] = {
-#include "backends/vulkan/kernels/sort_keys.glsl.inc"
-};
 
 enum {
     THREADS_LOG = 8,
     THREADS = 1 << THREADS_LOG,
-    BLOCK_KEYS = 2048,
     FEW_UPDATES = 32, /* up to here, each thread looks at every index and nothing is sorted */
 };
 
@@ -22,15 +19,11 @@ typedef enum kind {
     SCATTER_FEW,
     COMBINE_PIECES,
     SCATTER_SORTED,
-    SORT_BLOCKS,
-    STEP_ACROSS,
-    MERGE_BLOCKS,
     KIND_COUNT,
 } kind;
 
-static const char *const kind_names[KIND_COUNT] = {
-    "GATHER",         "ADD_ATOMICALLY", "SCATTER_FEW", "COMBINE_PIECES",
-    "SCATTER_SORTED", "SORT_BLOCKS",    "STEP_ACROSS", "MERGE_BLOCKS"};
+static const char *const kind_names[KIND_COUNT] = {"GATHER", "ADD_ATOMICALLY", "SCATTER_FEW",
+                                                   "COMBINE_PIECES", "SCATTER_SORTED"};
 
 typedef struct row_work {
     tn_vk_builder *builder;
@@ -41,7 +34,7 @@ typedef struct row_work {
     int64_t unit_bytes;
     int64_t units; /* per row */
     int64_t chunk;
-    int64_t pieces_offset; /* in scratch memory, after the keys */
+    int64_t pieces_offset; /* in scratch memory, after the sort's */
 } row_work;
 
 static int bits_for(int64_t count) {
@@ -65,11 +58,8 @@ bool tn_vk_supports_rows(const tn_vk_language *language, const tn_call *call) {
     }
     tn_combiner combiner = (tn_combiner)tn_call_int(call, "combiner");
     tn_dtype wide = tn_vk_wide(call->results[0]->dtype);
-    bool has_keys = bits_for(call->operands[0]->shape[0] + 1) + bits_for(indices->shape[0]) < 64;
-    return call->op == TN_OP_ROW_GATHER ||
-           (has_keys &&
-            (combiner == TN_COMBINE_REPLACE ||
-             tn_expression_exists(&language->dialect, tn_combiner_op(combiner), wide, wide)));
+    return call->op == TN_OP_ROW_GATHER || combiner == TN_COMBINE_REPLACE ||
+           tn_expression_exists(&language->dialect, tn_combiner_op(combiner), wide, wide);
 }
 
 static bool combines(const row_work *work) {
@@ -115,7 +105,6 @@ static void add_row_stage(const row_work *work, kind chosen, int64_t places) {
         {TN_ARGUMENT_SCRATCH, 0, 0},
         {TN_ARGUMENT_SCRATCH, 0, (uint64_t)work->pieces_offset},
         tn_vk_value(work->chunk),
-        tn_vk_value(bits_for(work->count)),
     };
     tn_vk_add_stage(builder, &(tn_vk_stage_plan){
                                  .texts = {rows_text},
@@ -127,48 +116,16 @@ static void add_row_stage(const row_work *work, kind chosen, int64_t places) {
                              });
 }
 
-static void add_sort_stage(const row_work *work, kind chosen, int64_t distance, bool mirrors) {
-    define_kind(work, chosen);
-    tn_vk_define(work->builder, "BLOCK_KEYS", BLOCK_KEYS);
-    int64_t reach = chosen == STEP_ACROSS
-                        ? tn_vk_divide_up(work->count, 2 * distance) * 2 * distance
-                        : work->count;
-    int64_t blocks = tn_vk_divide_up(reach, BLOCK_KEYS);
-    const tn_argument arguments[] = {
-        {TN_ARGUMENT_SCRATCH, 0, 0},
-        {TN_ARGUMENT_OPERAND, 1, 0},
-        tn_vk_value(work->height),
-        tn_vk_value(work->count),
-        tn_vk_value(bits_for(work->count)),
-        tn_vk_value(blocks),
-        tn_vk_value(distance),
-        tn_vk_value(mirrors),
-    };
-    tn_vk_add_stage(work->builder, &(tn_vk_stage_plan){
-                                       .texts = {sort_text},
-                                       .dtype = TN_I32,
-                                       .workgroup_size = THREADS,
-                                       .workgroups = (uint64_t)blocks,
-                                       .arguments = arguments,
-                                       .argument_count = sizeof(arguments) / sizeof(arguments[0]),
-                                   });
-}
-
 static void add_sorted_scatter(row_work *work) {
-    add_sort_stage(work, SORT_BLOCKS, 0, false);
-    for (int64_t longest = BLOCK_KEYS; longest < work->count; longest *= 2) {
-        for (int64_t distance = longest; distance >= BLOCK_KEYS; distance /= 2) {
-            add_sort_stage(work, STEP_ACROSS, distance, distance == longest);
-        }
-        add_sort_stage(work, MERGE_BLOCKS, 0, false);
-    }
+    tn_vk_builder *builder = work->builder;
+    builder->failed |=
+        !tn_sort_scatter_indices(&builder->language->dialect, work->call, &builder->generated);
     /* About the square root, which makes the longest walk shortest. */
     work->chunk = INT64_C(1) << (bits_for(work->count) + 1) / 2;
-    work->pieces_offset = tn_vk_divide_up(work->count, 2) * 16;
+    work->pieces_offset = (int64_t)builder->generated.scratch_bytes;
     int64_t chunks = combines(work) ? tn_vk_divide_up(work->count, work->chunk) : 0;
     size_t piece_bytes = tn_dtype_size(tn_vk_wide(work->call->results[0]->dtype));
-    work->builder->generated.scratch_bytes =
-        (uint64_t)work->pieces_offset + (uint64_t)(chunks * work->units) * piece_bytes;
+    builder->generated.scratch_bytes += (uint64_t)(chunks * work->units) * piece_bytes;
     if (combines(work)) {
         add_row_stage(work, COMBINE_PIECES, chunks);
     }

@@ -1,9 +1,9 @@
 /* Row gather and row scatter. A thread handles one unit of UNIT_BYTES in one row of the block.
  *
  * A scatter gives each target row to one thread per unit, which combines that row's updates in
- * order and rounds once. To find them, a long list is first sorted as keys: the target row, then
- * the update's number. A long run of one target is cut at multiples of CHUNK, and an earlier
- * launch has combined each piece but the first. */
+ * order and rounds once. To find them, a long list of indices first goes through the kit's sort. A
+ * long run of one target is cut at multiples of CHUNK, and an earlier launch has combined each
+ * piece but the first. */
 #if KIND == ADD_ATOMICALLY
 #extension GL_EXT_shader_atomic_float : require
 POINTER(4) Real32 { float value; };
@@ -18,10 +18,9 @@ POINTER(4) Real32 { float value; };
 #define ROW_THREADS_LOG uint(ARGUMENT(6))
 #define GROUPS_ACROSS uint(ARGUMENT(7))
 #define GROUPS uint(ARGUMENT(8))
-#define KEYS ARGUMENT(9)
+#define SORTED ARGUMENT(9)
 #define PIECES ARGUMENT(10)
 #define CHUNK uint(ARGUMENT(11))
-#define NUMBER_BITS uint(ARGUMENT(12))
 
 #define NUMBER_TYPE (TYPE == F16 || TYPE == BF16 ? 12 : TYPE)
 
@@ -49,16 +48,12 @@ u64 index_at(uint place) {
     return INDEX_BYTES == 8 ? bits : u64(i64(int(bits)));
 }
 
-u64 key_at(uint place) {
-    return load_bits(KEYS + u64(place) * 8ul, 8u);
-}
-
 #if KIND == SCATTER_FEW
 #define target_at(place) index_at(place)
 #define update_at(place) unit_of(BLOCK, u64(place))
 #else
-#define target_at(place) (key_at(place) >> NUMBER_BITS)
-#define update_at(place) unit_of(BLOCK, key_at(place) & ~(~0ul << NUMBER_BITS))
+#define target_at(place) load_bits(SORTED + u64(place) * 8ul, 8u)
+#define update_at(place) unit_of(BLOCK, load_bits(SORTED + u64(COUNT) * 8ul + u64(place) * 4ul, 4u))
 #endif
 
 #if KIND == GATHER

@@ -31,7 +31,6 @@ void tn_vk_define(tn_vk_builder *builder, const char *name, int64_t value) {
 
 void tn_vk_add_stage(tn_vk_builder *builder, const tn_vk_stage_plan *plan) {
     tn_vk_define(builder, "TYPE", plan->dtype);
-    tn_vk_define(builder, "IS_SOFTWARE", builder->language->traits.is_software);
     if (plan->matrix) {
         tn_vk_define(builder, "MATRIX_M", plan->matrix->m);
         tn_vk_define(builder, "MATRIX_N", plan->matrix->n);
@@ -74,12 +73,12 @@ void tn_vk_add_stage(tn_vk_builder *builder, const tn_vk_stage_plan *plan) {
 }
 
 static bool is_generated(const tn_call *call) {
-    return tn_is_fusion(call) || call->op == TN_OP_COPY;
+    return tn_is_fusion(call) || tn_is_sort(call) || call->op == TN_OP_COPY;
 }
 
 /* The reduction of an angle is long, and is written out for each element of a vector. */
 static int32_t count_angles(const tn_call *call) {
-    const tn_body *body = tn_is_fusion(call) ? tn_call_body(call, "body") : NULL;
+    const tn_body *body = tn_call_body(call, "body");
     int32_t count = 0;
     for (int32_t i = 0; body && i < body->node_count; i++) {
         tn_op op = body->nodes[i]->op;
@@ -118,6 +117,9 @@ static bool generate_convolution(const tn_vk_language *language, const tn_call *
 }
 
 bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
+    if (tn_is_sort(call) && !(language->traits.features & TN_VK_SORT)) {
+        return false;
+    }
     if (is_generated(call)) {
         /* A software driver takes many minutes to compile a kernel with several. */
         return (!language->traits.is_software || count_angles(call) <= 1) &&

@@ -10,7 +10,7 @@ enum {
     TN_VK_F64 = 1 << 0,
     TN_VK_STORAGE_8 = 1 << 1,
     TN_VK_STORAGE_16 = 1 << 2,
-    TN_VK_SUBGROUPS = 1 << 3,      /* shuffles, at `subgroup_size` */
+    TN_VK_SUBGROUPS = 1 << 3,      /* shuffles and ballots, at `subgroup_size` */
     TN_VK_FLOAT_CONTROLS = 1 << 4, /* `float_modes` */
     TN_VK_NATIVE_MATH = 1 << 5,    /* whatever the probe finds, in `arithmetic` */
     TN_VK_FLOAT_ATOMICS = 1 << 6,
@@ -18,6 +18,7 @@ enum {
     TN_VK_COOPERATIVE_BF16 = 1 << 8,
     TN_VK_TIMESTAMPS = 1 << 9,
     TN_VK_CONVOLUTION = 1 << 10, /* kernels in place of the decomposition */
+    TN_VK_SORT = 1 << 11,
 };
 
 /* What Vulkan leaves open about arithmetic, and a device was seen to do. */

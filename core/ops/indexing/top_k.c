@@ -1,5 +1,5 @@
-/* Each method takes integer keys [rows, n] and gives the places [rows, k] of the greatest, in
- * order. Of equal keys the earlier comes first. */
+/* Each method takes keys [rows, n] and gives the places [rows, k] of the greatest in the total
+ * order, in that order. Of equal keys the earlier comes first. */
 #include "core/ops/indexing/top_k.h"
 
 #include "core/ops/elementwise/bits.h"
@@ -21,6 +21,13 @@ enum {
 };
 
 typedef tn_value finder(tn_value keys, int64_t k);
+
+/* Integers of at least 32 bits, in the same order. */
+static tn_value integers_for(tn_value keys) {
+    tn_dtype dtype = tn_value_dtype(keys);
+    keys = tn_dtype_is_float(dtype) ? tn_total_order_key(keys) : keys;
+    return tn_dtype_size(dtype) < sizeof(int32_t) ? tn_convert(keys, TN_I32) : keys;
+}
 
 static tn_value lowest_like(tn_value keys) {
     return tn_combiner_identity(tn_value_graph(keys), TN_COMBINE_MAX, tn_value_dtype(keys));
@@ -60,8 +67,8 @@ static tn_value find_by_counting(tn_value keys, int64_t k) {
                   false);
 }
 
-/* The k greatest keys lie in the k chunks with the greatest maxima. Those chunks are kept in their
- * order, so ties still go to the earlier key, and never to the padding. */
+/* The k greatest keys lie in the k chunks with the greatest maxima, or after the last whole chunk.
+ * Those are kept in their order, so ties still go to the earlier key. */
 static tn_value find_in_chunks(tn_value keys, int64_t k, finder *find_greatest) {
     tn_graph *graph = tn_value_graph(keys);
     int64_t rows = tn_value_extent(keys, 0);
@@ -70,23 +77,19 @@ static tn_value find_in_chunks(tn_value keys, int64_t k, finder *find_greatest) 
     while (4 * size * size * k <= 2 * length) {
         size *= 2;
     }
-    int64_t count = (length + size - 1) / size;
-    keys =
-        tn_pad(keys, lowest_like(keys), NULL, (const int64_t[]){0, count * size - length}, NULL, 2);
-    tn_value chunks = tn_reshape(keys, TN_SHAPE(rows, count, size));
-    tn_value chosen = find_greatest(tn_max(chunks, TN_AXES(2), false), k);
+    int64_t count = length / size;
+    tn_value chunks =
+        tn_reshape(tn_slice_axis(keys, 1, 0, count * size), TN_SHAPE(rows, count, size));
+    tn_value chosen = find_greatest(tn_max(integers_for(chunks), TN_AXES(2), false), k);
     chosen = tn_take_along_axis(chosen, find_greatest(tn_not(chosen), k), 1);
+    chosen = tn_pad(chosen, tn_scalar(graph, TN_I32, (double)count), NULL, (const int64_t[]){0, 1},
+                    NULL, 2);
 
-    tn_dtype dtype = tn_index_type(graph, rows * count);
-    tn_value firsts = tn_iota(graph, dtype, TN_SHAPE(rows, 1), 0);
-    firsts = tn_mul(firsts, tn_full_like_int(firsts, count));
-    tn_value numbers = tn_reshape(tn_add(firsts, tn_convert(chosen, dtype)), TN_SHAPE(rows * k));
-    tn_value kept = tn_gather_rows(tn_reshape(chunks, TN_SHAPE(rows * count, size)), numbers);
-    tn_value found = find_greatest(tn_reshape(kept, TN_SHAPE(rows, k * size)), k);
-
-    tn_value sizes = tn_full_like_int(found, size);
-    tn_value chunk = tn_take_along_axis(chosen, tn_div(found, sizes), 1);
-    return tn_add(tn_mul(chunk, sizes), tn_and(found, tn_full_like_int(found, size - 1)));
+    tn_value firsts = tn_unsqueeze(tn_mul(chosen, tn_full_like_int(chosen, size)), 2);
+    tn_value places = tn_add(firsts, tn_iota(graph, TN_I32, &size, 1, 0));
+    places = tn_reshape(places, TN_SHAPE(rows, (k + 1) * size));
+    places = tn_slice_axis(places, 1, 0, k * size + length % size);
+    return tn_take_along_axis(places, find_greatest(tn_take_along_axis(keys, places, 1), k), 1);
 }
 
 static bool chunks_shorten(int64_t length, int64_t k) {
@@ -103,11 +106,11 @@ static tn_value find_without_key_sort(tn_value keys, int64_t k) {
     }
     if (k > FEW_ROUNDS && length <= LONGEST_COUNTED_ROW &&
         tn_value_extent(keys, 0) <= MOST_COUNTED_ROWS) {
-        return find_by_counting(keys, k);
+        return find_by_counting(integers_for(keys), k);
     }
     return k <= MOST_ROUNDS && 4 * (k - 1) < length
-               ? find_in_rounds(keys, k)
-               : tn_slice_axis(tn_argsort(keys, 1, true), 1, 0, k);
+               ? find_in_rounds(integers_for(keys), k)
+               : tn_slice_axis(tn_argsort(integers_for(keys), 1, true), 1, 0, k);
 }
 
 /* They fuse with what makes the keys. */
@@ -126,16 +129,16 @@ static tn_value find_with_key_sort(tn_value keys, int64_t k) {
         return tn_value_graph(keys)->poison;
     }
     if (takes_rounds(tn_value_extent(keys, 1), k)) {
-        return find_in_rounds(keys, k);
+        return find_in_rounds(integers_for(keys), k);
     }
     if (takes_chunks(keys->type, k)) {
         return find_in_chunks(keys, k, find_with_key_sort);
     }
-    return tn_sort_by_key(keys, (tn_key_sort){.order.descends = true, .k = k, .gives_places = true})
+    return tn_sort_by_key(keys, (tn_key_sort){.order = {true, true}, .k = k, .gives_places = true})
         .carried;
 }
 
-/* The same for the last axis of any type, in its total order. */
+/* The same for the last axis of any rank. */
 static tn_value find_places(tn_value x, int64_t k, finder *find_greatest) {
     tn_graph *graph = tn_value_graph(x);
     if (tn_graph_failed(graph)) {
@@ -147,9 +150,7 @@ static tn_value find_places(tn_value x, int64_t k, finder *find_greatest) {
     if (tn_type_is_empty(tn_dims_type(TN_I32, &shape))) {
         return tn_emit_full(graph, tn_dims_type(TN_I32, &shape), 0);
     }
-    tn_value keys = tn_dtype_is_float(x->type.dtype) ? tn_total_order_key(x) : x;
-    keys = tn_dtype_size(x->type.dtype) < sizeof(int32_t) ? tn_convert(keys, TN_I32) : keys;
-    keys = tn_reshape(keys, TN_SHAPE(tn_type_count(x->type) / length, length));
+    tn_value keys = tn_reshape(x, TN_SHAPE(tn_type_count(x->type) / length, length));
     return tn_reshape(find_greatest(keys, k), TN_DIMS(shape));
 }
 

@@ -98,6 +98,18 @@ template <class T> static T __shfl_xor_sync(unsigned, T x, unsigned distance) {
         T, standin_current.exchange(&word, 1)[8 * (standin_current.thread % 32 ^ distance)]);
 }
 
+static inline unsigned __ballot_sync(unsigned, bool condition) {
+    unsigned word = condition;
+    const unsigned *offers = standin_current.exchange(&word, 1);
+    unsigned votes = 0;
+    for (unsigned lane = 0; lane < 32; lane++) {
+        votes |= offers[8 * lane] << lane;
+    }
+    return votes;
+}
+
+#define __syncwarp() __ballot_sync(0, false)
+
 /* ---- The instructions of matrices.cu, as PTX defines them ---- */
 
 #define power_of_two exp2f
