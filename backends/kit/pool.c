@@ -12,6 +12,7 @@ typedef enum progress { WAITING, COMPILING, COMPILED } progress;
 typedef struct entry {
     tn_pooled_kernel kernel; /* first, so that a kernel is its entry */
     uint64_t hash;
+    size_t length; /* of the source */
     size_t users;
     progress progress;
     bool is_loaded;
@@ -21,14 +22,18 @@ typedef struct entry {
 } entry;
 
 /* The kernels that one thread has acquired and not yet finished, once for each time. It counts as a
- * user of each. Only that thread changes it. */
+ * user of each. Only that thread changes the list, with the lock, while its helpers compile. */
 typedef struct batch {
     tn_kernel_pool *pool;
     pthread_t thread;
     entry **entries;
     size_t count;
     size_t capacity;
-    size_t next_to_compile; /* its helpers advance this, with the lock */
+    size_t next_to_compile;
+    pthread_t helpers[MOST_THREADS];
+    size_t helper_count;
+    size_t idle_helpers;
+    bool is_complete; /* no kernel will be added, so idle helpers end */
     LIST_ENTRY(batch) in_pool;
 } batch;
 
@@ -39,8 +44,9 @@ struct tn_kernel_pool {
     size_t unused_count;
     uint64_t loaded_count;
 
-    /* Guards all that compiling shares: the list of batches and each entry's progress. */
+    /* Guards all that compiling shares: the batches and each entry's progress. */
     pthread_mutex_t lock;
+    pthread_cond_t has_work;
     pthread_cond_t has_compiled;
     LIST_HEAD(, batch) batches;
 };
@@ -82,7 +88,8 @@ static void drop_user(tn_kernel_pool *pool, entry *self) {
 }
 
 static entry *find_or_add(tn_kernel_pool *pool, char *source, const void *state) {
-    uint64_t hash = tn_cache_hash(0, source, strlen(source));
+    size_t length = strlen(source);
+    uint64_t hash = tn_cache_hash(0, source, length);
     entry *self = NULL;
     LIST_FOREACH(self, &pool->buckets[hash % BUCKETS], in_bucket) {
         if (self->hash == hash && strcmp(self->kernel.source, source) == 0) {
@@ -98,9 +105,105 @@ static entry *find_or_add(tn_kernel_pool *pool, char *source, const void *state)
     }
     self->kernel = (tn_pooled_kernel){.source = source, .state = self->state};
     self->hash = hash;
+    self->length = length;
     memcpy(self->state, state, state_bytes);
     LIST_INSERT_HEAD(&pool->buckets[hash % BUCKETS], self, in_bucket);
     return self;
+}
+
+/* ---- Compiling, with the lock held ---- */
+
+static void restore_or_compile(const tn_kernel_pool_options *options, tn_pooled_kernel *kernel) {
+    const tn_kernel_compiler *compiler = &options->compiler;
+    kernel->image = tn_cache_load(options->cache, kernel->source, &kernel->image_bytes);
+    if (kernel->image && (!compiler->restore || compiler->restore(compiler->context, kernel))) {
+        return;
+    }
+    drop_image(kernel);
+    compiler->compile(compiler->context, kernel);
+    if (kernel->image) {
+        tn_cache_store(options->cache, kernel->source, kernel->image, kernel->image_bytes);
+    }
+}
+
+static void compile_waiting(batch *own) {
+    tn_kernel_pool *pool = own->pool;
+    while (own->next_to_compile < own->count) {
+        entry *self = own->entries[own->next_to_compile++];
+        if (self->progress != WAITING) {
+            continue;
+        }
+        self->progress = COMPILING;
+        pthread_mutex_unlock(&pool->lock);
+        restore_or_compile(&pool->options, &self->kernel);
+        pthread_mutex_lock(&pool->lock);
+        self->progress = COMPILED;
+        pthread_cond_broadcast(&pool->has_compiled);
+    }
+}
+
+static void *help(void *context) {
+    batch *own = context;
+    tn_kernel_pool *pool = own->pool;
+    pthread_mutex_lock(&pool->lock);
+    for (compile_waiting(own); !own->is_complete; compile_waiting(own)) {
+        own->idle_helpers++;
+        pthread_cond_wait(&pool->has_work, &pool->lock);
+        own->idle_helpers--;
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+/* For a new kernel. If there is no helper to be had, the batch's own thread will compile it. */
+static void call_helper(batch *own) {
+    pthread_cond_broadcast(&own->pool->has_work);
+    pthread_attr_t attributes;
+    if (own->idle_helpers >= own->count - own->next_to_compile ||
+        own->helper_count + 1 >= (size_t)own->pool->options.threads ||
+        pthread_attr_init(&attributes) != 0) {
+        return;
+    }
+    pthread_attr_setstacksize(&attributes, COMPILER_STACK_BYTES);
+    own->helper_count +=
+        pthread_create(&own->helpers[own->helper_count], &attributes, help, own) == 0;
+    pthread_attr_destroy(&attributes);
+}
+
+/* Waits for what they have begun. They begin nothing more. */
+static void dismiss_helpers(batch *own) {
+    tn_kernel_pool *pool = own->pool;
+    own->is_complete = true;
+    own->next_to_compile = own->count;
+    pthread_cond_broadcast(&pool->has_work);
+    pthread_mutex_unlock(&pool->lock);
+    while (own->helper_count > 0) {
+        pthread_join(own->helpers[--own->helper_count], NULL);
+    }
+    pthread_mutex_lock(&pool->lock);
+    own->is_complete = false;
+    own->next_to_compile = 0;
+}
+
+static int compare_lengths(const void *a, const void *b) {
+    size_t first = (*(entry *const *)a)->length;
+    size_t second = (*(entry *const *)b)->length;
+    return (first < second) - (first > second);
+}
+
+/* The longest go first, so that none is left to compile alone at the end. */
+static void compile_batch(batch *own) {
+    if (own->next_to_compile < own->count) {
+        qsort(own->entries + own->next_to_compile, own->count - own->next_to_compile,
+              sizeof(entry *), compare_lengths);
+    }
+    compile_waiting(own);
+    dismiss_helpers(own);
+    for (size_t i = 0; i < own->count; i++) {
+        while (own->entries[i]->progress != COMPILED) {
+            pthread_cond_wait(&own->pool->has_compiled, &own->pool->lock);
+        }
+    }
 }
 
 /* ---- Batches ---- */
@@ -140,24 +243,34 @@ static void end_batch(tn_kernel_pool *pool, batch *own) {
     free(own);
 }
 
+static bool make_room(batch *own) {
+    if (own->count < own->capacity) {
+        return true;
+    }
+    size_t capacity = 2 * own->capacity + 64;
+    entry **entries = realloc(own->entries, capacity * sizeof(entry *));
+    if (!entries) {
+        return false;
+    }
+    own->entries = entries;
+    own->capacity = capacity;
+    return true;
+}
+
 static bool add_to_batch(tn_kernel_pool *pool, entry *self) {
     batch *own = find_batch(pool);
     own = own ? own : start_batch(pool);
-    if (!own) {
-        return false;
+    pthread_mutex_lock(&pool->lock);
+    bool has_room = own && make_room(own);
+    if (has_room) {
+        own->entries[own->count++] = self;
+        add_user(pool, self);
     }
-    if (own->count == own->capacity) {
-        size_t capacity = 2 * own->capacity + 64;
-        entry **entries = realloc(own->entries, capacity * sizeof(entry *));
-        if (!entries) {
-            return false;
-        }
-        own->entries = entries;
-        own->capacity = capacity;
+    if (has_room && self->progress == WAITING) {
+        call_helper(own);
     }
-    own->entries[own->count++] = self;
-    add_user(pool, self);
-    return true;
+    pthread_mutex_unlock(&pool->lock);
+    return has_room;
 }
 
 /* A program whose `prepare` failed is never finished. Its thread's next must not inherit it. */
@@ -165,93 +278,23 @@ static void take_from_batch(tn_kernel_pool *pool, entry *self) {
     batch *own = find_batch(pool);
     for (size_t i = 0; own && i < own->count; i++) {
         if (own->entries[i] == self) {
+            pthread_mutex_lock(&pool->lock);
+            dismiss_helpers(own);
             own->entries[i] = own->entries[--own->count];
+            pthread_mutex_unlock(&pool->lock);
             self->users--;
             return;
         }
     }
 }
 
-/* ---- Compiling ---- */
-
-static void restore_or_compile(const tn_kernel_pool_options *options, tn_pooled_kernel *kernel) {
-    const tn_kernel_compiler *compiler = &options->compiler;
-    kernel->image = tn_cache_load(options->cache, kernel->source, &kernel->image_bytes);
-    if (kernel->image && (!compiler->restore || compiler->restore(compiler->context, kernel))) {
-        return;
-    }
-    drop_image(kernel);
-    compiler->compile(compiler->context, kernel);
-    if (kernel->image) {
-        tn_cache_store(options->cache, kernel->source, kernel->image, kernel->image_bytes);
-    }
-}
-
-static void *compile_waiting(void *context) {
-    batch *own = context;
-    tn_kernel_pool *pool = own->pool;
-    pthread_mutex_lock(&pool->lock);
-    for (size_t i = own->next_to_compile++; i < own->count; i = own->next_to_compile++) {
-        entry *self = own->entries[i];
-        if (self->progress != WAITING) {
-            continue;
-        }
-        self->progress = COMPILING;
-        pthread_mutex_unlock(&pool->lock);
-        restore_or_compile(&pool->options, &self->kernel);
-        pthread_mutex_lock(&pool->lock);
-        self->progress = COMPILED;
-        pthread_cond_broadcast(&pool->has_compiled);
-    }
-    pthread_mutex_unlock(&pool->lock);
-    return NULL;
-}
-
-static size_t count_threads(tn_kernel_pool *pool, const batch *own) {
-    size_t count = 0;
-    pthread_mutex_lock(&pool->lock);
-    for (size_t i = 0; i < own->count && count < (size_t)pool->options.threads; i++) {
-        count += own->entries[i]->progress == WAITING;
-    }
-    pthread_mutex_unlock(&pool->lock);
-    return count;
-}
-
-/* Returns how many it could start. The caller does the work of the others. */
-static size_t start_helpers(batch *own, size_t thread_count, pthread_t *out_helpers) {
-    pthread_attr_t attributes;
-    if (pthread_attr_init(&attributes) != 0) {
-        return 0;
-    }
-    pthread_attr_setstacksize(&attributes, COMPILER_STACK_BYTES);
-    size_t count = 0;
-    while (count + 1 < thread_count &&
-           pthread_create(&out_helpers[count], &attributes, compile_waiting, own) == 0) {
-        count++;
-    }
-    pthread_attr_destroy(&attributes);
-    return count;
-}
-
 void tn_kernel_pool_compile(tn_kernel_pool *pool) {
     batch *own = find_batch(pool);
-    if (!own) {
-        return;
+    if (own) {
+        pthread_mutex_lock(&pool->lock);
+        compile_batch(own);
+        pthread_mutex_unlock(&pool->lock);
     }
-    own->next_to_compile = 0;
-    pthread_t helpers[MOST_THREADS];
-    size_t helper_count = start_helpers(own, count_threads(pool, own), helpers);
-    compile_waiting(own);
-    for (size_t i = 0; i < helper_count; i++) {
-        pthread_join(helpers[i], NULL);
-    }
-    pthread_mutex_lock(&pool->lock);
-    for (size_t i = 0; i < own->count; i++) {
-        while (own->entries[i]->progress != COMPILED) {
-            pthread_cond_wait(&pool->has_compiled, &pool->lock);
-        }
-    }
-    pthread_mutex_unlock(&pool->lock);
 }
 
 /* ---- The serial calls ---- */
@@ -271,6 +314,7 @@ tn_kernel_pool *tn_kernel_pool_new(const tn_kernel_pool_options *options) {
     pool->options.threads = threads < MOST_THREADS ? threads : MOST_THREADS;
     TAILQ_INIT(&pool->unused);
     pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->has_work, NULL);
     pthread_cond_init(&pool->has_compiled, NULL);
     return pool;
 }
@@ -281,6 +325,9 @@ void tn_kernel_pool_free(tn_kernel_pool *pool) {
     }
     for (batch *left = LIST_FIRST(&pool->batches), *next = NULL; left; left = next) {
         next = LIST_NEXT(left, in_pool);
+        pthread_mutex_lock(&pool->lock);
+        dismiss_helpers(left);
+        pthread_mutex_unlock(&pool->lock);
         free(left->entries);
         free(left);
     }
@@ -290,6 +337,7 @@ void tn_kernel_pool_free(tn_kernel_pool *pool) {
             destroy(pool, self);
         }
     }
+    pthread_cond_destroy(&pool->has_work);
     pthread_cond_destroy(&pool->has_compiled);
     pthread_mutex_destroy(&pool->lock);
     free(pool);

@@ -60,7 +60,8 @@ tn_kernel_pool *tn_kernel_pool_new(const tn_kernel_pool_options *options);
 void tn_kernel_pool_free(tn_kernel_pool *pool);
 
 /* Takes `source`, also when memory runs out and it returns NULL. If no kernel has that source, a
- * new one starts with a copy of `state`. */
+ * new one starts with a copy of `state`. Another thread may begin to compile it at once, while this
+ * one goes on preparing and waits for libraries. */
 tn_pooled_kernel *tn_kernel_pool_acquire(tn_kernel_pool *pool, char *source, const void *state);
 /* The device's queue must be idle. A kernel that failed goes with its last user, so that a later
  * program tries it again. */

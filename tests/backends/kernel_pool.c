@@ -183,8 +183,19 @@ END_TEST
 
 START_TEST(a_program_that_was_given_up_leaves_nothing_to_the_next) {
     tn_kernel_pool_release(pool, acquire("bad"));
+    ck_assert_int_eq(destroyed, 1);
+    compiled = 0;
     ck_assert_int_eq(BUILD("a"), TN_OK);
     ck_assert_int_eq(compiled, 1);
+}
+END_TEST
+
+START_TEST(compiling_begins_while_the_program_is_being_prepared) {
+    tn_pooled_kernel *kernel = acquire("held");
+    sem_wait(&is_held);
+    sem_post(&may_go_on);
+    ck_assert_int_eq(tn_kernel_pool_finish(pool), TN_OK);
+    ck_assert_int_eq(*(int *)kernel->state, 1);
 }
 END_TEST
 
@@ -255,6 +266,7 @@ Suite *test_suite(void) {
     tcase_add_test(tcase, an_image_on_disk_is_used_unless_the_plugin_refuses_it);
     tcase_add_test(tcase, a_launch_loads_what_was_never_finished);
     tcase_add_test(tcase, a_program_that_was_given_up_leaves_nothing_to_the_next);
+    tcase_add_test(tcase, compiling_begins_while_the_program_is_being_prepared);
     tcase_add_test(tcase, one_programs_kernels_compile_side_by_side);
     tcase_add_test(tcase, a_slow_failure_concerns_only_the_programs_that_need_it);
     tcase_add_test(tcase, many_threads_each_get_their_own_answer);
