@@ -23,11 +23,23 @@ TN_CUDA_ROW(tn_cuda_batch, TN_OP_FUSION_BATCH, TN_ROLE_PRIMAL, supports_generate
 TN_CUDA_ROW(tn_cuda_copy, TN_OP_COPY, TN_ROLE_PRIMAL, supports_generated, plan_generated);
 
 static const tn_kernel *const kernels[] = {
-    &tn_cuda_fusion,        &tn_cuda_indexed_fusion, &tn_cuda_batch,
-    &tn_cuda_copy,          &tn_cuda_product,        &tn_cuda_gather,
-    &tn_cuda_scatter,       &tn_cuda_attention,      &tn_cuda_attention_forward,
-    &tn_cuda_attention_vjp, &tn_cuda_convolution,    &tn_cuda_scatter_fusion,
-    &tn_cuda_key_sort,      &tn_cuda_sort,
+    &tn_cuda_fusion,
+    &tn_cuda_indexed_fusion,
+    &tn_cuda_batch,
+    &tn_cuda_copy,
+    &tn_cuda_product,
+    &tn_cuda_gather,
+    &tn_cuda_scatter,
+    &tn_cuda_attention,
+    &tn_cuda_attention_forward,
+    &tn_cuda_attention_vjp,
+    &tn_cuda_biased_attention,
+    &tn_cuda_biased_attention_forward,
+    &tn_cuda_biased_attention_vjp,
+    &tn_cuda_convolution,
+    &tn_cuda_scatter_fusion,
+    &tn_cuda_key_sort,
+    &tn_cuda_sort,
 };
 
 static const void *find_extension(const char *name, uint32_t version) {

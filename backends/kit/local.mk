@@ -34,6 +34,7 @@ KIT_TEMPLATES = backends/kit/template.cu backends/kit/convolution/direct.cu \
 EMBEDDED += $(KIT_TEMPLATES)
 KIT_SORT_KERNELS = backends/kit/sort/elements.cu backends/kit/sort/merge.cu backends/kit/sort/radix.cu
 EMBEDDED += $(KIT_SORT_KERNELS)
+EMBEDDED = backends/kit/attention.cu backends/kit/careful.cu backends/kit/inspection.cu backends/kit/prelude.cu
 EMBEDDED_OUTPUTS = $(EMBEDDED:=.inc)
 EXTRA_DIST += $(EMBEDDED)
 BUILT_SOURCES += $(EMBEDDED_OUTPUTS)
@@ -44,6 +45,7 @@ $(EMBEDDED_OUTPUTS): %.inc: %
 	{ od -An -v -td1 $< | sed 's/[0-9][0-9]*/&,/g' && echo 0; } > $@.tmp && mv $@.tmp $@
 
 # BUILT_SOURCES serves only `all` and `check`, not a target that is asked for by name.
+$(backends_kit_libkit_la_OBJECTS): backends/kit/attention.cu.inc backends/kit/careful.cu.inc
 $(backends_kit_libkit_la_OBJECTS): backends/kit/inspection.cu.inc backends/kit/prelude.cu.inc
 $(backends_kit_libkit_la_OBJECTS): $(KIT_TEMPLATES:=.inc)
 $(backends_kit_libkit_la_OBJECTS): $(KIT_SORT_KERNELS:=.inc)

@@ -10,6 +10,11 @@
 #define UNROLL_ON_GPUS UNROLL
 #endif
 
+/* What precedes a loop that had better compile quickly than be unrolled. */
+#ifndef KEEP_LOOP
+#define KEEP_LOOP
+#endif
+
 /* For a float in the range of a u64. */
 #ifndef truncate_to_u64
 #define truncate_to_u64(x) u64(x)

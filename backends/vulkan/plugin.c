@@ -252,6 +252,9 @@ static const tn_kernel *const kernels[] = {&tn_vk_kernel,
                                            &tn_vk_attention,
                                            &tn_vk_attention_forward,
                                            &tn_vk_attention_vjp,
+                                           &tn_vk_biased_attention,
+                                           &tn_vk_biased_attention_forward,
+                                           &tn_vk_biased_attention_vjp,
                                            &tn_vk_key_sort,
                                            &tn_vk_sort};
 

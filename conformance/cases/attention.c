@@ -1,22 +1,28 @@
 /* Attention where a weight of 0, or one log-sum-exp for a query, is not enough: with hidden numbers
- * that are not finite, and with huge scores. */
+ * that are not finite, with huge scores, and with a bias or a fill. */
 #include "conformance/cases/trial.h"
 #include "conformance/judge/format.h"
-#include "core/ops/rules.h"
+#include "core/ops/composite.h"
 
 #include <math.h>
 #include <tenon/tenon.h>
 
 enum { BATCH, TIME, HEADS, WIDTH };
 enum { QUERIES, KEYS, VALUES, SEED, OPERANDS };
-enum { RESULTS = 4 }; /* the result, and the gradients of the first three operands */
+/* The result, and the gradients of the first three operands and of a learned bias. */
+enum { RESULTS = 4, MOST_RESULTS };
 
 typedef enum hiding { NOTHING, FUTURE, DOCUMENTS, MASK, CACHE } hiding;
+
+/* The last three are for BIASED_ATTENTION. A learned bias has q's type and is the same for each
+ * batch row. A padding is f32, and the same for each head and query. */
+typedef enum scoring { PLAIN, LEARNED_BIAS, PADDING_BIAS, FILL } scoring;
 
 typedef struct scene {
     conform_trial *trial;
     tn_value operands[OPERANDS];
     tn_attention_options options;
+    scoring scores;
 } scene;
 
 typedef struct form {
@@ -28,6 +34,7 @@ typedef struct form {
     } size;
     uint64_t types;
     uint64_t quick_types;
+    scoring scores;
 } form;
 
 /* ---- Operands ---- */
@@ -86,7 +93,7 @@ static tn_attention_options hide(const scene *at, hiding hides, int64_t queries,
 }
 
 static scene set_scene(conform_trial *trial, const form *shape) {
-    scene at = {.trial = trial};
+    scene at = {.trial = trial, .scores = shape->scores};
     for (int operand = 0; operand < OPERANDS; operand++) {
         bool is_per_key = operand == KEYS || operand == VALUES;
         at.operands[operand] = conform_within(
@@ -95,6 +102,18 @@ static scene set_scene(conform_trial *trial, const form *shape) {
                      is_per_key ? OPERANDS : OPERANDS * shape->size.sharing, shape->size.width));
     }
     at.options = hide(&at, shape->hides, shape->size.queries, shape->size.keys);
+    if (shape->scores == LEARNED_BIAS) {
+        at.options.bias = conform_within(
+            trial, 2,
+            TN_SHAPE(OPERANDS * shape->size.sharing, shape->size.queries, shape->size.keys));
+    } else if (shape->scores == PADDING_BIAS) {
+        tn_value bias =
+            conform_within(trial, 2, TN_SHAPE(shape->size.batches, 1, 1, shape->size.keys));
+        bias = tn_convert(bias, tn_dtype_wide(trial->sampler.dtype));
+        tn_value is_padding =
+            tn_compare_scalar(index_of(bias, 3), TN_GE, (double)filled_part(shape->size.keys));
+        at.options.bias = tn_where(is_padding, number(&at, tn_value_dtype(bias), -INFINITY), bias);
+    }
     return at;
 }
 
@@ -175,12 +194,55 @@ static void sink_scores(scene *at) {
     overwrite(at, KEYS, has_index(at->operands[KEYS], WIDTH, 0), 1);
 }
 
+/* As programs hide a whole row: with a bias so low that it swallows the scores. */
+static void swallow_scores(scene *at) {
+    tn_value bias = tn_convert(at->options.bias, tn_dtype_wide(at->trial->sampler.dtype));
+    tn_value is_hidden = tn_compare_scalar(index_modulo(index_of(bias, 1), 7), TN_EQ, 6);
+    at->options.bias = tn_where(is_hidden, number(at, tn_value_dtype(bias), -0x1p100), bias);
+}
+
+static void change_nothing(scene *at) {
+    (void)at;
+}
+
+/* A library takes no mask, so the plugin's own kernels must then give the same. */
+static void spell_out_mask(scene *at) {
+    const int64_t shape[] = {tn_value_extent(at->operands[QUERIES], TIME),
+                             tn_value_extent(at->operands[KEYS], TIME)};
+    tn_graph *graph = tn_value_graph(at->operands[QUERIES]);
+    tn_value key = tn_iota(graph, TN_I32, shape, 2, 1);
+    at->options.mask =
+        tn_compare(at->options.causal ? tn_iota(graph, TN_I32, shape, 2, 0) : key, TN_GE, key);
+    at->options.causal = false;
+}
+
 /* ---- Cases ---- */
 
-static void attend(const scene *at, tn_value out_results[RESULTS]) {
+/* Below the scores of the second head that shift_scores makes, and above those of the last. */
+#define FILLER (-0x1p24)
+
+static tn_value attend_with_fill(const scene *at) {
     const tn_value *x = at->operands;
-    out_results[0] = tn_attention(x[QUERIES], x[KEYS], x[VALUES], &at->options);
-    tn_vjp(out_results, 1, x, SEED, &x[SEED], out_results + 1);
+    const int64_t *shape = tn_value_shape(x[QUERIES]);
+    const int64_t scores[] = {shape[BATCH], shape[HEADS], shape[TIME],
+                              tn_value_extent(x[KEYS], TIME)};
+    tn_value mask = at->options.mask ? tn_broadcast_to(at->options.mask, scores, 4) : NULL;
+    const tn_node *node = tn_emit_optional(
+        TN_OP_BIASED_ATTENTION, SEED, TN_VALUES(x[QUERIES], x[KEYS], x[VALUES], mask),
+        TN_ATTRS(TN_INT("causal", at->options.causal), TN_REAL("scale", 0.25),
+                 TN_REAL("fill", FILLER)));
+    return tn_result(tn_value_graph(x[QUERIES]), node, 0);
+}
+
+/* Returns how many results there are. */
+static size_t attend(const scene *at, bool learns_bias, tn_value out_results[MOST_RESULTS]) {
+    const tn_value *x = at->operands;
+    const tn_value inputs[] = {x[QUERIES], x[KEYS], x[VALUES], at->options.bias};
+    out_results[0] = at->scores == FILL
+                         ? attend_with_fill(at)
+                         : tn_attention(x[QUERIES], x[KEYS], x[VALUES], &at->options);
+    tn_vjp(out_results, 1, inputs, SEED + learns_bias, &x[SEED], out_results + 1);
+    return RESULTS + learns_bias;
 }
 
 /* Which elements are finite must be exact, but a NaN will do for an infinity. */
@@ -211,28 +273,54 @@ static void output_agreement(conform_trial *trial, tn_value changed, tn_value pl
 /* Short ones have too few queries for a GPU's tiles, long ones cross a processor's blocks, and
  * those of a library have the fewest scores that it is started for. */
 static const form forms[] = {
-    {"future/short", spoil_one_token, FUTURE, {2, 5, 5, 3, 1}, TN_FLOATS, F32},
-    {"future/tiles", spoil_one_token, FUTURE, {1, 70, 70, 16, 1}, TN_FLOATS, F32 | BF16},
-    {"future/long", spoil_one_token, FUTURE, {1, 270, 270, 8, 1}, F32 | BF16, 0},
-    {"future/wide", spoil_one_token, FUTURE, {1, 40, 40, 128, 1}, F32 | BF16, 0},
-    {"future/library", spoil_one_token, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0},
-    {"documents/short", spoil_one_token, DOCUMENTS, {1, 10, 10, 3, 2}, TN_FLOATS, F32},
-    {"documents/tiles", spoil_one_token, DOCUMENTS, {2, 40, 40, 16, 2}, TN_FLOATS, F32 | BF16},
-    {"documents/odd", spoil_one_token, DOCUMENTS, {1, 33, 33, 5, 1}, F32 | HALVES, 0},
-    {"mask/tiles", spoil_one_token, MASK, {1, 33, 70, 16, 1}, TN_FLOATS, F16},
-    {"idle_mask/short", spoil_idle_tokens, MASK, {1, 7, 11, 3, 1}, TN_FLOATS, F32},
-    {"idle_mask/tiles", spoil_idle_tokens, MASK, {1, 33, 70, 16, 1}, TN_FLOATS, F16},
-    {"cache/short", spoil_idle_tokens, CACHE, {2, 1, 70, 16, 2}, TN_FLOATS, F32 | BF16},
-    {"cache/tiles", spoil_idle_tokens, CACHE, {1, 20, 70, 16, 1}, TN_FLOATS, F32},
-    {"tied_scores/short", shift_scores, NOTHING, {1, 3, 5, 4, 1}, TN_FLOATS, F32},
-    {"tied_scores/tiles", shift_scores, FUTURE, {1, 70, 70, 16, 1}, TN_FLOATS, F32 | BF16},
-    {"tied_scores/long", shift_scores, CACHE, {1, 20, 450, 8, 2}, F32 | BF16, 0},
-    {"tied_scores/library", shift_scores, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0},
-    {"spread_scores/short", spread_scores, NOTHING, {1, 3, 300, 16, 1}, TN_FLOATS, F32},
-    {"spread_scores/tiles", spread_scores, NOTHING, {1, 40, 70, 16, 1}, TN_FLOATS, F32 | BF16},
-    {"sunken_scores/short", sink_scores, MASK, {1, 7, 11, 3, 1}, F32, F32},
-    {"sunken_scores/tiles", sink_scores, FUTURE, {1, 20, 20, 16, 1}, F32 | BF16, F32},
-    {"sunken_scores/mask", sink_scores, MASK, {1, 20, 20, 16, 1}, F32 | F16, 0},
+    {"future/short", spoil_one_token, FUTURE, {2, 5, 5, 3, 1}, TN_FLOATS, F32, PLAIN},
+    {"future/tiles", spoil_one_token, FUTURE, {1, 70, 70, 16, 1}, TN_FLOATS, F32 | BF16, PLAIN},
+    {"future/long", spoil_one_token, FUTURE, {1, 270, 270, 8, 1}, F32 | BF16, 0, PLAIN},
+    {"future/wide", spoil_one_token, FUTURE, {1, 40, 40, 128, 1}, F32 | BF16, 0, PLAIN},
+    {"future/library", spoil_one_token, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0, PLAIN},
+    {"documents/short", spoil_one_token, DOCUMENTS, {1, 10, 10, 3, 2}, TN_FLOATS, F32, PLAIN},
+    {"documents/tiles",
+     spoil_one_token,
+     DOCUMENTS,
+     {2, 40, 40, 16, 2},
+     TN_FLOATS,
+     F32 | BF16,
+     PLAIN},
+    {"documents/odd", spoil_one_token, DOCUMENTS, {1, 33, 33, 5, 1}, F32 | HALVES, 0, PLAIN},
+    {"mask/tiles", spoil_one_token, MASK, {1, 33, 70, 16, 1}, TN_FLOATS, F16, PLAIN},
+    {"idle_mask/short", spoil_idle_tokens, MASK, {1, 7, 11, 3, 1}, TN_FLOATS, F32, PLAIN},
+    {"idle_mask/tiles", spoil_idle_tokens, MASK, {1, 33, 70, 16, 1}, TN_FLOATS, F16, PLAIN},
+    {"cache/short", spoil_idle_tokens, CACHE, {2, 1, 70, 16, 2}, TN_FLOATS, F32 | BF16, PLAIN},
+    {"cache/tiles", spoil_idle_tokens, CACHE, {1, 20, 70, 16, 1}, TN_FLOATS, F32, PLAIN},
+    {"tied_scores/short", shift_scores, NOTHING, {1, 3, 5, 4, 1}, TN_FLOATS, F32, PLAIN},
+    {"tied_scores/tiles", shift_scores, FUTURE, {1, 70, 70, 16, 1}, TN_FLOATS, F32 | BF16, PLAIN},
+    {"tied_scores/long", shift_scores, CACHE, {1, 20, 450, 8, 2}, F32 | BF16, 0, PLAIN},
+    {"tied_scores/library", shift_scores, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0, PLAIN},
+    {"spread_scores/short", spread_scores, NOTHING, {1, 3, 300, 16, 1}, TN_FLOATS, F32, PLAIN},
+    {"spread_scores/tiles",
+     spread_scores,
+     NOTHING,
+     {1, 40, 70, 16, 1},
+     TN_FLOATS,
+     F32 | BF16,
+     PLAIN},
+    {"sunken_scores/short", sink_scores, MASK, {1, 7, 11, 3, 1}, F32, F32, PLAIN},
+    {"sunken_scores/tiles", sink_scores, FUTURE, {1, 20, 20, 16, 1}, F32 | BF16, F32, PLAIN},
+    {"sunken_scores/mask", sink_scores, MASK, {1, 20, 20, 16, 1}, F32 | F16, 0, PLAIN},
+    {"bias/short", spoil_one_token, FUTURE, {2, 5, 5, 3, 1}, TN_FLOATS, F32, LEARNED_BIAS},
+    {"bias/tiles", change_nothing, FUTURE, {2, 70, 70, 16, 2}, TN_FLOATS, BF16, LEARNED_BIAS},
+    {"bias/long", change_nothing, NOTHING, {1, 20, 270, 8, 1}, F32 | F16, 0, LEARNED_BIAS},
+    {"bias/spoiled", spoil_one_token, FUTURE, {1, 70, 70, 16, 1}, F32 | BF16, 0, LEARNED_BIAS},
+    {"bias/swallowed", swallow_scores, NOTHING, {1, 70, 70, 16, 1}, TN_FLOATS, F32, LEARNED_BIAS},
+    {"bias/library", spell_out_mask, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0, LEARNED_BIAS},
+    {"padding/tiles", change_nothing, NOTHING, {2, 20, 210, 16, 1}, F32 | BF16, 0, PADDING_BIAS},
+    {"padding/library", spell_out_mask, NOTHING, {8, 256, 256, 32, 2}, HALVES, 0, PADDING_BIAS},
+    {"fill/short", spoil_one_token, FUTURE, {2, 5, 5, 3, 1}, TN_FLOATS, F32, FILL},
+    {"fill/mask", change_nothing, MASK, {1, 33, 70, 16, 2}, TN_FLOATS, BF16, FILL},
+    {"fill/idle_mask", spoil_one_token, MASK, {1, 33, 70, 16, 1}, F32 | F16, 0, FILL},
+    {"fill/future", spoil_one_token, FUTURE, {1, 130, 130, 8, 1}, F32 | BF16, F32, FILL},
+    {"fill/outweighs", shift_scores, FUTURE, {1, 130, 130, 8, 1}, F32 | BF16, F32, FILL},
+    {"fill/library", spell_out_mask, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0, FILL},
 };
 
 static bool is_for_a_library(const form *shape) {
@@ -249,19 +337,20 @@ static void build(conform_trial *trial) {
     }
     scene changed = plain;
     shape->change(&changed);
-    tn_value results[RESULTS];
-    attend(&changed, results);
+    tn_value results[MOST_RESULTS];
+    const bool learns_bias = shape->scores == LEARNED_BIAS && !is_for_a_library(shape);
+    const size_t count = attend(&changed, learns_bias, results);
     trial->data_sets = 1;
     if (!is_for_a_library(shape)) {
         trial->accuracy = (tn_accuracy){.kind = TN_AS_COMPOSITE};
-        for (int i = 0; i < RESULTS; i++) {
+        for (size_t i = 0; i < count; i++) {
             conform_output(trial, finite_part(trial, is_shifted ? after_first_column(results[i])
                                                                 : results[i]));
         }
         return;
     }
-    tn_value plain_results[RESULTS];
-    attend(&plain, plain_results);
+    tn_value plain_results[MOST_RESULTS];
+    attend(&plain, false, plain_results);
     for (int i = 0; i < RESULTS; i++) {
         output_agreement(trial, after_first_column(results[i]),
                          after_first_column(plain_results[i]));

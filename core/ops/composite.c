@@ -3,7 +3,7 @@
 #include <math.h>
 #include <tenon/autodiff.h>
 
-enum { MAX_OPERANDS = 8, MAX_ATTRS = 8 };
+enum { MAX_OPERANDS = 9, MAX_ATTRS = 8 };
 
 tn_node *tn_emit_optional(tn_op op, size_t required, const tn_value *operands, size_t count,
                           const tn_attr *attrs, size_t attr_count) {

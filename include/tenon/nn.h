@@ -95,6 +95,9 @@ typedef struct tn_attention_options {
      * `key_boundaries`, the queries' serve both sides. */
     tn_value query_boundaries;
     tn_value key_boundaries;
+    /* Added to the scaled scores, and broadcast like the mask. It has q's type, or f32 for a 16-bit
+     * q, and gets a gradient. A key whose bias is -inf has no weight, but still counts as seen. */
+    tn_value bias;
 } tn_attention_options;
 
 /* q [B, Tq, Hq, D], k [B, Tk, Hkv, D] and v [B, Tk, Hkv, Dv] give [B, Tq, Hq, Dv]; without the

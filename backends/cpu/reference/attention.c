@@ -42,18 +42,22 @@ typedef struct attention {
     int64_t documents;
     bool causal;
     double scale;
+    bool fills;
+    double fill;
     const double *q;
     const double *k;
     const double *v;
     const ref_array *mask;
+    const double *bias;
     const int64_t *offsets;
     const int64_t *key_lengths;
     const int64_t *query_boundaries;
     const int64_t *key_boundaries;
 
-    /* Of the current query: the keys that it sees, as rows of k and v, and their weights. */
+    /* Of the current query: the keys that it weighs, as rows of k and v, and their weights. */
     int64_t seen;
     int64_t *rows;
+    int64_t *pairs; /* as elements of the bias; -1 where the score is the fill */
     double *weights;
 } attention;
 
@@ -73,6 +77,9 @@ static bool read_attention(ref_job *job, attention *out_state) {
         .causal = tn_call_int(job->call, "causal"),
         .scale = tn_call_attribute(job->call, "scale") ? tn_call_real(job->call, "scale")
                                                        : 1 / sqrt((double)q->shape[3]),
+        .fills = tn_call_attribute(job->call, "fill") != NULL,
+        .fill = tn_call_real(job->call, "fill"),
+        .bias = ref_read_reals(job, ref_optional(job, 3, 5)),
         .q = ref_read_reals(job, q),
         .k = ref_read_reals(job, &job->operands[1]),
         .v = ref_read_reals(job, v),
@@ -82,6 +89,7 @@ static bool read_attention(ref_job *job, attention *out_state) {
         .query_boundaries = ref_read_integers(job, boundaries),
         .key_boundaries = ref_read_integers(job, ref_optional(job, 3, 4)),
         .rows = REF_NEW(job, int64_t, v->shape[1]),
+        .pairs = REF_NEW(job, int64_t, v->shape[1]),
         .weights = REF_NEW(job, double, v->shape[1]),
     };
     return !job->out_of_memory;
@@ -127,16 +135,21 @@ static double weigh_keys(attention *state, int64_t row) {
     key_range range = visible_keys(state, batch, query);
     ref_index cell = {{batch, head, query}};
     state->seen = 0;
-    for (int64_t key = range.begin; key < range.end; key++) {
+    for (int64_t key = 0; key < state->keys; key++) {
         cell.at[3] = key;
-        if (state->mask && !ref_get(state->mask, &cell)) {
+        bool is_seen =
+            key >= range.begin && key < range.end && (!state->mask || ref_get(state->mask, &cell));
+        if (!is_seen && !state->fills) {
             continue;
         }
         int64_t key_row = (batch * state->keys + key) * state->key_heads + key_head;
+        int64_t pair = ((batch * state->heads + head) * state->queries + query) * state->keys + key;
         long double score =
             ref_dot(state->q + row * state->depth, state->k + key_row * state->depth, state->depth);
+        score = score * state->scale + (state->bias ? state->bias[pair] : 0);
         state->rows[state->seen] = key_row;
-        state->weights[state->seen++] = (double)(score * state->scale);
+        state->pairs[state->seen] = is_seen ? pair : -1;
+        state->weights[state->seen++] = is_seen ? (double)score : state->fill;
     }
     ref_exponentials terms = ref_sum_exponentials(state->weights, state->seen);
     for (int64_t i = 0; i < state->seen; i++) {
@@ -181,6 +194,8 @@ static bool backward(ref_job *job, attention *state) {
     double *by_q = REF_NEW(job, double, ref_count(&job->operands[0]));
     double *by_k = REF_NEW(job, double, ref_count(&job->operands[1]));
     double *by_v = REF_NEW(job, double, ref_count(&job->operands[2]));
+    const ref_array *bias_gradient = ref_gradient(job, ref_optional(job, 3, 5));
+    double *by_bias = bias_gradient ? REF_NEW(job, double, ref_count(bias_gradient)) : NULL;
     double *by_weight = REF_NEW(job, double, state->keys);
     if (job->out_of_memory) {
         return false;
@@ -194,7 +209,14 @@ static bool backward(ref_job *job, attention *state) {
         }
         long double mean = ref_dot(by_weight, state->weights, state->seen);
         for (int64_t i = 0; i < state->seen; i++) {
-            double by_score = (double)(state->weights[i] * (by_weight[i] - mean)) * state->scale;
+            if (state->pairs[i] < 0) {
+                continue;
+            }
+            double by_score = (double)(state->weights[i] * (by_weight[i] - mean));
+            if (by_bias) {
+                by_bias[state->pairs[i]] = by_score;
+            }
+            by_score *= state->scale;
             add_scaled(by_q + row * depth, by_score, state->k + state->rows[i] * depth, depth);
             add_scaled(by_k + state->rows[i] * depth, by_score, state->q + row * depth, depth);
         }
@@ -202,6 +224,7 @@ static bool backward(ref_job *job, attention *state) {
     ref_write_reals(ref_gradient(job, &job->operands[0]), by_q);
     ref_write_reals(ref_gradient(job, &job->operands[1]), by_k);
     ref_write_reals(ref_gradient(job, &job->operands[2]), by_v);
+    ref_write_reals(bias_gradient, by_bias);
     return true;
 }
 

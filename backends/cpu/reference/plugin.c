@@ -67,6 +67,7 @@ static const op_entry ops[] = {
     [TN_OP_MSE] = {.kernel = ref_mean_loss, .has_derivative = true},
     [TN_OP_BINARY_CROSS_ENTROPY] = {.kernel = ref_mean_loss, .has_derivative = true},
     [TN_OP_RANDOM_BITS] = {.kernel = ref_random_bits},
+    [TN_OP_BIASED_ATTENTION] = {.kernel = ref_attention, .has_derivative = true},
 };
 
 static ref_kernel find_kernel(const tn_call *call) {

@@ -44,7 +44,7 @@ extern const tn_kernel cpu_key_sort_kernel;
 extern const tn_kernel cpu_sort_kernel;
 extern const tn_kernel cpu_gather_kernel;
 extern const tn_kernel cpu_scatter_kernel;
-extern const tn_kernel cpu_attention_kernels[3];
+extern const tn_kernel cpu_attention_kernels[6];
 
 /* Examined once per process. */
 const cpu_processor *cpu_examine_processor(void);

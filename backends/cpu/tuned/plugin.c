@@ -129,7 +129,8 @@ static tn_code wait_device(tn_backend_device *device) {
 static const tn_kernel *const kernels[] = {
     &cpu_fusion_kernels[0],    &cpu_fusion_kernels[1],    &cpu_product_kernel,
     &cpu_gather_kernel,        &cpu_scatter_kernel,       &cpu_attention_kernels[0],
-    &cpu_attention_kernels[1], &cpu_attention_kernels[2], &cpu_convolution_kernel,
+    &cpu_attention_kernels[1], &cpu_attention_kernels[2], &cpu_attention_kernels[3],
+    &cpu_attention_kernels[4], &cpu_attention_kernels[5], &cpu_convolution_kernel,
     &cpu_key_sort_kernel,      &cpu_sort_kernel,
 };
 

@@ -91,10 +91,30 @@ static attention_graph begin_graph(tn_dnn_graph *graph, const tn_call *call) {
     return attention;
 }
 
+/* The library broadcasts an axis of one element. */
+static tn_dnn_layout bias_layout(const attention_graph *attention) {
+    const tn_view *view = attention->parts.views[TN_BIAS];
+    tn_dnn_layout layout = attention->scores;
+    layout.type = view->dtype == TN_F32 ? CUDNN_DATA_FLOAT : attention->half;
+    for (int64_t axis = 3, span = 1; axis >= 0; axis--) {
+        bool moves = tn_attention_stride_bytes(view, (int)axis) != 0;
+        layout.shape[axis] = moves ? view->shape[axis] : 1;
+        layout.strides[axis] = moves ? view->strides[axis] : span;
+        span = layout.shape[axis] * layout.strides[axis];
+    }
+    return layout;
+}
+
 static tn_dnn_tensor scaled_scores(const attention_graph *attention) {
     tn_dnn_tensor scores = tn_dnn_product(attention->graph, attention->q, attention->turned_keys,
                                           tn_dnn_virtual(attention->graph, attention->scores));
-    return apply(attention, CUDNN_POINTWISE_MUL, scores, &attention->scale);
+    scores = apply(attention, CUDNN_POINTWISE_MUL, scores, &attention->scale);
+    if (!attention->parts.views[TN_BIAS]) {
+        return scores;
+    }
+    tn_dnn_tensor bias =
+        tn_dnn_bound(attention->graph, bias_layout(attention), attention->parts.arguments[TN_BIAS]);
+    return apply(attention, CUDNN_POINTWISE_ADD, scores, &bias);
 }
 
 static void build_forward(tn_dnn_graph *graph, const tn_call *call) {
@@ -182,6 +202,28 @@ static bool has_forward_strides(const tn_view *view) {
     return true;
 }
 
+/* One that differs by both batch row and query tends to be a mask that hides whole rows with huge
+ * numbers, and each such head would have to be done again. */
+static bool suits_bias(const tn_view *bias) {
+    int64_t multiples = bias->alignment;
+    bool goes_forward = bias->strides[3] == 1;
+    for (int axis = 0; axis < 3; axis++) {
+        multiples |= tn_attention_stride_bytes(bias, axis);
+        goes_forward &= tn_attention_stride_bytes(bias, axis) >= 0;
+    }
+    return goes_forward && multiples % 16 == 0 &&
+           !(tn_attention_stride_bytes(bias, 0) && tn_attention_stride_bytes(bias, 2));
+}
+
+static bool suits_options(const tn_attention_parts *parts) {
+    for (int part = TN_MASK; part < TN_ATTENTION_PARTS; part++) {
+        if (parts->views[part] && !(part == TN_BIAS && suits_bias(parts->views[part]))) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Its backward pass adds the queries' gradient atomically. */
 static bool suits_library(const tn_backend_device *device, const tn_call *call,
                           const tn_attention_parts *parts) {
@@ -194,7 +236,7 @@ static bool suits_library(const tn_backend_device *device, const tn_call *call,
         }
     }
     double scores = (double)tn_view_count(queries) / (double)queries->shape[3] * (double)keys;
-    return queries->dtype != TN_F32 && !tn_call_int(call, "optional") &&
+    return queries->dtype != TN_F32 && suits_options(parts) &&
            !(call->flags & TN_CALL_EXTENTS_VARY) && scores >= FEWEST_SCORES &&
            keys % KEY_BLOCK == 0 && queries->shape[1] % KEY_BLOCK == 0 &&
            tn_call_real(call, "scale") > 0 &&
@@ -207,7 +249,10 @@ static char *key_of(const tn_call *call, const tn_attention_parts *parts, size_t
     tn_write(&key, "cuDNN %zu attention and log-sum-exp: role %d, type %d, causal %d, scale %a",
              version, call->role, call->operands[0]->dtype, tn_call_int(call, "causal") != 0,
              tn_call_real(call, "scale"));
-    for (int part = 0; part < TN_LOG_SUM; part++) {
+    if (parts->views[TN_BIAS]) {
+        tn_write(&key, ", bias %d", parts->views[TN_BIAS]->dtype);
+    }
+    for (int part = 0; part <= TN_BIAS; part++) {
         const tn_view *view = parts->views[part];
         for (int32_t axis = 0; view && axis < view->rank; axis++) {
             tn_write(&key, "%s %" PRId64 ":%" PRId64, axis ? "" : ";", view->shape[axis],

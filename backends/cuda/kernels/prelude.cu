@@ -8,6 +8,7 @@ typedef unsigned long u64;
 #define FUNCTION static __device__ __forceinline__
 #define SHARED __shared__
 #define UNROLL _Pragma("unroll")
+#define KEEP_LOOP _Pragma("unroll 1")
 #define THREAD_ID threadIdx.x
 #define GROUP_ID blockIdx.x
 #define GROUP_COUNT gridDim.x

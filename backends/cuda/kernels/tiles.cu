@@ -1,6 +1,6 @@
 /* Products of tiles in shared memory, for attention. Follows matrices.cu.
  * Expects HALF (0 for f32), BRAIN (for bf16),
- * CAREFUL and STEP, the rows of a tile that streams past.
+ * and STEP, the rows of a tile that streams past.
  *
  * Each of 4 subgroups owns 16 rows of a result, held as the tensor cores hold it: block[n][i] is
  * row lane / 4 + 8 * (i / 2) and column 8 * n + 2 * (lane % 4) + i % 2. */
@@ -15,10 +15,6 @@ enum { OWN = 64, BLOCKS = STEP / 8, PER_CHUNK = 16 / sizeof(scalar) };
 
 #define LANE (THREAD_ID % 32)
 #define PADDED(width) (((width) + 15) / 16 * 16)
-
-/* A weight that a CAREFUL add_weighted skips. Any that equals it by chance is too small to count.
- */
-#define SKIPPED -0x1p-126f
 
 template <int COUNT> struct __align__(sizeof(scalar) * COUNT) scalars {
     scalar at[COUNT];
@@ -112,7 +108,7 @@ FUNCTION void multiply_rows(float (&sums)[BLOCKS][4], const tile<OWN, WIDTH> &ow
 
 #endif
 
-#if HALF && !CAREFUL
+#if HALF
 
 /* sums += weights x other */
 template <int WIDTH>
@@ -147,10 +143,7 @@ FUNCTION void add_weighted(float (&sums)[PADDED(WIDTH) / 8][4], const float (&we
             UNROLL for (uint n = 0; n < PADDED(WIDTH) / 8; n++) {
                 scalars<2> b = (const scalars<2> &)row[own_column(n, 0)];
                 UNROLL for (uint i = 0; i < 4; i++) {
-                    float weight = i < 2 ? upper : lower;
-                    if (!CAREFUL || weight != SKIPPED) {
-                        sums[n][i] = fmaf(weight, widen(b.at[i % 2]), sums[n][i]);
-                    }
+                    sums[n][i] = fmaf(i < 2 ? upper : lower, widen(b.at[i % 2]), sums[n][i]);
                 }
             }
         }

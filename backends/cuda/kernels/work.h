@@ -104,6 +104,9 @@ extern const tn_kernel tn_cuda_scatter;
 extern const tn_kernel tn_cuda_attention;
 extern const tn_kernel tn_cuda_attention_forward;
 extern const tn_kernel tn_cuda_attention_vjp;
+extern const tn_kernel tn_cuda_biased_attention;
+extern const tn_kernel tn_cuda_biased_attention_forward;
+extern const tn_kernel tn_cuda_biased_attention_vjp;
 
 extern const tn_compiler_extension tn_cuda_compiler;
 

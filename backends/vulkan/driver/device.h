@@ -30,6 +30,9 @@ extern const tn_kernel tn_vk_sort;
 extern const tn_kernel tn_vk_attention;
 extern const tn_kernel tn_vk_attention_forward;
 extern const tn_kernel tn_vk_attention_vjp;
+extern const tn_kernel tn_vk_biased_attention;
+extern const tn_kernel tn_vk_biased_attention_forward;
+extern const tn_kernel tn_vk_biased_attention_vjp;
 const char *tn_vk_kernel_source(tn_backend_device *device, const tn_call *call, void *state);
 
 #endif

@@ -140,3 +140,6 @@ const tn_kernel tn_vk_sort = ROW(TN_OP_SORT, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_attention = ROW(TN_OP_ATTENTION, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_attention_forward = ROW(TN_OP_ATTENTION, 0, TN_ROLE_FORWARD);
 const tn_kernel tn_vk_attention_vjp = ROW(TN_OP_ATTENTION, 0, TN_ROLE_VJP);
+const tn_kernel tn_vk_biased_attention = ROW(TN_OP_BIASED_ATTENTION, 0, TN_ROLE_PRIMAL);
+const tn_kernel tn_vk_biased_attention_forward = ROW(TN_OP_BIASED_ATTENTION, 0, TN_ROLE_FORWARD);
+const tn_kernel tn_vk_biased_attention_vjp = ROW(TN_OP_BIASED_ATTENTION, 0, TN_ROLE_VJP);

@@ -1,12 +1,6 @@
 /* Attention's products on any device. The own rows stay in shared memory after the passing ones,
  * and a thread's share of a row is one quad. */
 
-/* The careful passes seldom run, so they had better compile quickly. */
-#if CAREFUL
-#undef UNROLL_ON_GPUS
-#define UNROLL_ON_GPUS [[dont_unroll]]
-#endif
-
 #define KEPT(side) ((2 * STEP) + (side) * OWN)
 #define WEIGHTS_START(row) ((row) * LANES + (row) / 4)
 
@@ -59,9 +53,7 @@ void add_weighted(uint side, Share weights) {
             UNROLL for (uint piece = 0u; piece < PIECES; piece++) {
                 vec4 passing = f32_from_bits(tiles[PASSING(side, 4u * lane + e) + OWN_QUAD(piece)]);
                 EACH_ROW {
-                    vec4 sum = fma(vec4(four[i][e]), passing, sums[side][i][piece]);
-                    bool is_skipped = CAREFUL != 0 && four[i][e] == SKIPPED;
-                    sums[side][i][piece] = is_skipped ? sums[side][i][piece] : sum;
+                    sums[side][i][piece] = fma(vec4(four[i][e]), passing, sums[side][i][piece]);
                 }
             }
         }

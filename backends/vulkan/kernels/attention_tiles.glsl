@@ -34,9 +34,6 @@
 #define EACH_QUAD UNROLL for (uint j = 0u; j < QUADS_EACH; j++)
 #define PASSING(side, row) ROW_START((side) * STEP + (row))
 
-/* A weight that a CAREFUL add_weighted skips. Any that equals it by chance is too small to count. */
-#define SKIPPED f32_from_bits(0x80800000u)
-
 /* A thread's share of a matrix of OWN by STEP. */
 struct Share {
     vec4 at[ROWS_EACH][QUADS_EACH];

@@ -93,6 +93,7 @@ static double count_operations(const tn_vk_traits *traits, const tn_call *call,
         return (double)tn_view_count(call->results[0]) * (double)call->operands[0]->shape[2] *
                multiply_add_operations(traits, call->operands[0]->dtype);
     case TN_OP_ATTENTION:
+    case TN_OP_BIASED_ATTENTION:
         return attention_operations(traits, call, stage);
     default:
         return 0;

@@ -25,6 +25,7 @@
 #if IS_SOFTWARE
 #define UNROLL_ON_GPUS [[dont_unroll]]
 #endif
+#define KEEP_LOOP [[dont_unroll]]
 #define KERNEL void main()
 #define THREAD_ID gl_LocalInvocationID.x
 /* A long launch is several dispatches. */

@@ -1,5 +1,6 @@
 #include "backends/vulkan/kernels/stages.h"
 
+#include "backends/kit/attention.h"
 #include "backends/kit/convolution/kernels.h"
 
 #include <inttypes.h>
@@ -132,7 +133,7 @@ bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
     if (call->op == TN_OP_ROW_GATHER || call->op == TN_OP_ROW_SCATTER) {
         return tn_vk_supports_rows(language, call);
     }
-    if (call->op == TN_OP_ATTENTION) {
+    if (tn_is_attention(call)) {
         return tn_vk_supports_attention(&language->traits, call);
     }
     if (call->op == TN_OP_CONVOLUTION) {
@@ -158,7 +159,7 @@ bool tn_vk_generate(const tn_vk_language *language, const tn_call *call, uint64_
         aliases = call->operand_count == 3 ? 1 << 2 : 0;
     } else if (call->op == TN_OP_CONVOLUTION) {
         tn_vk_build_convolution(&builder, call);
-    } else if (call->op == TN_OP_ATTENTION) {
+    } else if (tn_is_attention(call)) {
         tn_vk_build_attention(&builder, call);
     } else {
         tn_vk_build_rows(&builder, call);

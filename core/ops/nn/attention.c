@@ -57,6 +57,37 @@ static bool check_boundaries(const tn_node *node) {
                           "both sides must have i32 boundaries for as many documents");
 }
 
+static bool check_bias(const tn_node *node, tn_dims scores) {
+    tn_value bias = optional(node, BIAS);
+    tn_dtype dtype = node->operands[QUERIES]->type.dtype;
+    if (bias && node->def->number == TN_OP_ATTENTION) {
+        return tn_rule_fail(node, "only tenon.biased_attention takes a bias");
+    }
+    dtype = bias && bias->type.dtype == dtype ? dtype : tn_dtype_wide(dtype);
+    return check_optional(node, BIAS, (tn_type){dtype, 4, scores.at},
+                          "the bias must be [B, Hq, Tq, Tk], in q's type or f32 for a 16-bit q");
+}
+
+static bool check_fill(const tn_node *node) {
+    if (!fills(node)) {
+        return true;
+    }
+    double fill = tn_node_real(node, "fill");
+    fill = node->operands[QUERIES]->type.dtype == TN_F64 ? fill : (float)fill;
+    if (!(fill < INFINITY)) {
+        return tn_rule_fail(node, "the fill must be finite or -inf");
+    }
+    if (optional(node, OFFSET) || optional(node, KEY_LENGTHS) || optional(node, QUERY_BOUNDARIES)) {
+        return tn_rule_fail(node, "a fill goes with no offset, key lengths or boundaries");
+    }
+    int64_t queries = extent(node, QUERIES, TIME);
+    int64_t keys = extent(node, KEYS, TIME);
+    if (tn_node_int(node, "causal") && tn_extent_is_known(queries) && queries < keys) {
+        return tn_rule_fail(node, "a causal fill needs at least as many queries as keys");
+    }
+    return true;
+}
+
 static bool infer_attention(tn_node *node) {
     if (!tn_rule_optional(node, REQUIRED) || !check_heads(node)) {
         return false;
@@ -72,7 +103,7 @@ static bool infer_attention(tn_node *node) {
                           "the mask must be bool [B, Hq, Tq, Tk]") &&
            check_optional(node, OFFSET, per_row, "the offset must be i32 [B]") &&
            check_optional(node, KEY_LENGTHS, per_row, "the key lengths must be i32 [B]") &&
-           check_boundaries(node) &&
+           check_boundaries(node) && check_bias(node, scores) && check_fill(node) &&
            tn_rule_result(node, (tn_type){node->operands[QUERIES]->type.dtype, 4, result.at});
 }
 
@@ -105,7 +136,8 @@ static double attention_flops(const tn_node *node) {
 }
 
 static tn_node *emit_attention(const tn_value *operands, bool causal, double scale) {
-    return tn_emit_optional(TN_OP_ATTENTION, REQUIRED, operands, REQUIRED + OPTIONAL_COUNT,
+    tn_op op = operands[REQUIRED + BIAS] ? TN_OP_BIASED_ATTENTION : TN_OP_ATTENTION;
+    return tn_emit_optional(op, REQUIRED, operands, REQUIRED + OPTIONAL_COUNT,
                             TN_ATTRS(TN_INT("causal", causal), TN_REAL("scale", scale)));
 }
 
@@ -129,8 +161,31 @@ static void sample_restrictions(tn_sampler *sampler, tn_dims scores, tn_value *o
     }
 }
 
+/* It is broadcast along some axes. */
+static tn_value sample_bias(tn_sampler *sampler, tn_dims scores) {
+    tn_dims own = scores;
+    for (int32_t axis = 0; axis < own.count; axis++) {
+        own.at[axis] = sampler->integer(sampler, 0, 2) == 0 ? 1 : own.at[axis];
+    }
+    tn_dtype dtype = tn_sample_flag(sampler) ? sampler->dtype : tn_dtype_wide(sampler->dtype);
+    return tn_broadcast_to(tn_sample_within(sampler, (tn_type){dtype, 4, own.at}, 2),
+                           TN_DIMS(scores));
+}
+
+static tn_node *sample_filled(tn_sampler *sampler, tn_value *operands, tn_dims scores) {
+    static const double choices[] = {-1, -1e4, -2e38};
+    operands[REQUIRED + BIAS] = tn_sample_flag(sampler) ? sample_bias(sampler, scores) : NULL;
+    if (tn_sample_flag(sampler)) {
+        operands[REQUIRED + MASK] = tn_sample_operand(sampler, (tn_type){TN_BOOL, 4, scores.at});
+    }
+    bool causal = tn_sample_flag(sampler) && scores.at[2] == scores.at[3];
+    double fill = choices[sampler->integer(sampler, 0, TN_COUNT_OF(choices) - 1)];
+    return tn_emit_optional(
+        TN_OP_BIASED_ATTENTION, REQUIRED, operands, REQUIRED + OPTIONAL_COUNT,
+        TN_ATTRS(TN_INT("causal", causal), TN_REAL("scale", 0.375), TN_REAL("fill", fill)));
+}
+
 static tn_node *sample_attention(tn_sampler *sampler, const tn_op_def *def) {
-    (void)def;
     int64_t q[4];
     q[BATCH] = sampler->integer(sampler, 1, 2);
     q[TIME] = sampler->extent(sampler, 1);
@@ -148,14 +203,31 @@ static tn_node *sample_attention(tn_sampler *sampler, const tn_op_def *def) {
     operands[QUERIES] = tn_sample_within(sampler, (tn_type){sampler->dtype, 4, q}, 2);
     operands[KEYS] = tn_sample_within(sampler, (tn_type){sampler->dtype, 4, k}, 2);
     operands[VALUES] = tn_sample_within(sampler, (tn_type){sampler->dtype, 4, v}, 2);
+    tn_dims scores = score_shape(operands[QUERIES], operands[KEYS]);
+    if (def->number == TN_OP_BIASED_ATTENTION) {
+        if (tn_sample_flag(sampler)) {
+            return sample_filled(sampler, operands, scores);
+        }
+        operands[REQUIRED + BIAS] = sample_bias(sampler, scores);
+    }
     if (sampler->integer(sampler, 0, 3) != 0) {
-        sample_restrictions(sampler, score_shape(operands[QUERIES], operands[KEYS]),
-                            operands + REQUIRED);
+        sample_restrictions(sampler, scores, operands + REQUIRED);
     }
     bool causal = tn_sample_flag(sampler) || operands[REQUIRED + OFFSET];
     return emit_attention(operands, causal,
                           tn_sample_flag(sampler) ? 1 / sqrt((double)q[WIDTH]) : 0.75);
 }
+
+static const tn_roles roles = {.residuals = attention_residuals,
+                               .forward = tn_decompose_attention,
+                               .jvp = tn_attention_jvp,
+                               .vjp = tn_attention_vjp};
+
+#define SHARED_FIELDS                                                                              \
+    .flags = TN_OP_COMPOSITE, .min_operands = REQUIRED, .dtypes = TN_FLOATS,                       \
+    .accuracy = {.kind = TN_AS_COMPOSITE}, .infer = infer_attention,                               \
+    .decompose = tn_decompose_attention, .roles = &roles, .guard = guard_attention,                \
+    .flops = attention_flops, .sample = sample_attention
 
 static const tn_op_def defs[] = {
     {
@@ -163,22 +235,20 @@ static const tn_op_def defs[] = {
         .name = "tenon.attention",
         .summary = "softmax(scale * q k^T) v over the keys that each query sees, with grouped "
                    "heads; a query that sees none gives zeros.",
-        .flags = TN_OP_COMPOSITE,
-        .min_operands = REQUIRED,
-        .max_operands = REQUIRED + OPTIONAL_COUNT,
-        .dtypes = TN_FLOATS,
+        .max_operands = REQUIRED + BIAS,
         .attrs = TN_ATTR_DEFS({"causal", TN_ATTR_INT, true}, {"scale", TN_ATTR_REAL, false},
                               {"optional", TN_ATTR_INT, true}),
-        .accuracy = {.kind = TN_AS_COMPOSITE},
-        .infer = infer_attention,
-        .decompose = tn_decompose_attention,
-        .roles = &(const tn_roles){.residuals = attention_residuals,
-                                   .forward = tn_decompose_attention,
-                                   .jvp = tn_attention_jvp,
-                                   .vjp = tn_attention_vjp},
-        .guard = guard_attention,
-        .flops = attention_flops,
-        .sample = sample_attention,
+        SHARED_FIELDS,
+    },
+    {
+        .number = TN_OP_BIASED_ATTENTION,
+        .name = "tenon.biased_attention",
+        .summary = "Attention with a bias added to the scaled scores; with `fill`, a key that is "
+                   "not seen has that score and is weighed like any other.",
+        .max_operands = REQUIRED + OPTIONAL_COUNT,
+        .attrs = TN_ATTR_DEFS({"causal", TN_ATTR_INT, true}, {"scale", TN_ATTR_REAL, false},
+                              {"fill", TN_ATTR_REAL, true}, {"optional", TN_ATTR_INT, true}),
+        SHARED_FIELDS,
     },
 };
 
@@ -199,6 +269,7 @@ static tn_value batched_attention(tn_value q, tn_value k, tn_value v,
         tn_dims scores = score_shape(q, k);
         tn_value *extra = operands + REQUIRED;
         extra[MASK] = broadcast_optional(options->mask, scores.at, 4);
+        extra[BIAS] = broadcast_optional(options->bias, scores.at, 4);
         extra[OFFSET] = broadcast_optional(options->offset, scores.at, 1);
         extra[KEY_LENGTHS] = broadcast_optional(options->key_lengths, scores.at, 1);
         extra[QUERY_BOUNDARIES] = options->query_boundaries;

@@ -1,15 +1,20 @@
-/* What attention's definition shares with its decompositions, and with no other file. */
+/* What attention's definitions share with their decompositions, and with no other file. */
 #ifndef TENON_CORE_OPS_NN_ATTENTION_H
 #define TENON_CORE_OPS_NN_ATTENTION_H
 
 #include "core/ops/composite.h"
 
 enum { QUERIES, KEYS, VALUES, REQUIRED };
-enum { MASK, OFFSET, KEY_LENGTHS, QUERY_BOUNDARIES, KEY_BOUNDARIES, OPTIONAL_COUNT };
+enum { MASK, OFFSET, KEY_LENGTHS, QUERY_BOUNDARIES, KEY_BOUNDARIES, BIAS, OPTIONAL_COUNT };
 enum { BATCH, TIME, HEADS, WIDTH };
 
 static inline tn_value optional(const tn_node *node, size_t which) {
     return tn_node_optional(node, REQUIRED, which);
+}
+
+/* Whether the keys that are not seen have the score `fill`, and take part like the others. */
+static inline bool fills(const tn_node *node) {
+    return tn_attr_find(node->attrs, node->attr_count, "fill") != NULL;
 }
 
 static inline int64_t extent(const tn_node *node, size_t operand, size_t axis) {

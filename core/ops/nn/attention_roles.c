@@ -14,9 +14,17 @@ typedef struct block {
     int64_t key_limit;
 } block;
 
-/* Whether query i sees no key after key i. */
+/* Derivatives have an entry for each required operand, and this one. */
+enum { BIAS_ENTRY = REQUIRED, ENTRIES };
+
+static bool wants(const tn_node *node, int32_t entry) {
+    return tn_role_wants(node,
+                         entry == BIAS_ENTRY ? tn_optional_position(node, REQUIRED, BIAS) : entry);
+}
+
+/* Whether no key after key i has a weight for query i. */
 static bool is_triangular(const tn_node *node) {
-    return tn_node_int(node, "causal") && !optional(node, OFFSET) &&
+    return tn_node_int(node, "causal") && !fills(node) && !optional(node, OFFSET) &&
            optional(node, QUERY_BOUNDARIES) == optional(node, KEY_BOUNDARIES);
 }
 
@@ -35,7 +43,9 @@ static size_t plan_blocks(const tn_node *node, block out_blocks[MAX_BLOCKS]) {
         bytes *= (double)shape.at[axis];
     }
     double wanted = fmax(ceil(bytes / MOST_BLOCK_BYTES), 1);
-    if (is_triangular(node)) {
+    /* The gradient of a bias has an element for every key. */
+    bool may_cut = is_triangular(node) && !(node->role == TN_ROLE_VJP && wants(node, BIAS_ENTRY));
+    if (may_cut) {
         wanted = fmax(wanted, floor((double)queries / CAUSAL_BLOCK));
     }
     int64_t length = (int64_t)ceil((double)queries / fmin(wanted, MAX_BLOCKS) / BLOCK_ALIGNMENT) *
@@ -43,7 +53,7 @@ static size_t plan_blocks(const tn_node *node, block out_blocks[MAX_BLOCKS]) {
     size_t count = 0;
     for (int64_t start = 0; start < queries; start += length) {
         int64_t limit = queries - start > length ? start + length : queries;
-        bool is_cut = is_triangular(node) && limit < queries && limit < keys;
+        bool is_cut = may_cut && limit < queries && limit < keys;
         out_blocks[count++] = (block){start, limit, is_cut ? limit : keys};
     }
     return count;
@@ -55,6 +65,10 @@ static tn_value queries_in(block part, tn_value x, int64_t axis) {
 
 static tn_value keys_in(block part, tn_value x, int64_t axis) {
     return tn_slice_axis(x, axis, 0, part.key_limit);
+}
+
+static tn_value pairs_in(block part, tn_value x) {
+    return keys_in(part, queries_in(part, x, 2), 3);
 }
 
 /* ---- Which keys a query sees ---- */
@@ -85,7 +99,7 @@ static tn_value visibility(const tn_node *node, block part, tn_dims shape) {
     places keys = find_places(graph, optional(node, KEY_BOUNDARIES), 0, part.key_limit);
     tn_value visible = optional(node, MASK);
     if (visible) {
-        visible = keys_in(part, queries_in(part, visible, 2), 3);
+        visible = pairs_in(part, visible);
     }
     if (queries.document) {
         tn_value document = tn_broadcast_in_dim(queries.document, TN_DIMS(shape), TN_AXES(2));
@@ -112,6 +126,7 @@ static tn_value visibility(const tn_node *node, block part, tn_dims shape) {
 /* A block's softmax, in the wide type. */
 typedef struct weighing {
     tn_value visible;
+    tn_value weighed; /* the keys that have a weight: the visible ones, or NULL with a fill */
     tn_value weights;
     tn_value log_sum;
 } weighing;
@@ -125,23 +140,31 @@ static tn_value where_visible(tn_value visible, tn_value x) {
 static weighing weigh_keys(const tn_node *node, block part, tn_value q) {
     tn_value scores = tn_attention_pairs(node, q, keys_in(part, node->operands[KEYS], TIME));
     tn_value visible = visibility(node, part, tn_value_dims(scores));
-    scores = tn_mask_scores(visible, tn_scale(scores, tn_node_real(node, "scale")));
+    tn_value weighed = fills(node) ? NULL : visible;
+    scores = tn_scale(scores, tn_node_real(node, "scale"));
+    if (optional(node, BIAS)) {
+        scores = tn_add(scores, tn_widen(pairs_in(part, optional(node, BIAS))));
+    }
+    scores = visible && !weighed
+                 ? tn_where(visible, scores, tn_full_like(scores, tn_node_real(node, "fill")))
+                 : tn_mask_scores(visible, scores);
     tn_exponentials parts = tn_exponentials_of(scores, 3);
-    tn_value sees = visible ? tn_any(visible, TN_AXES(3), true) : NULL;
+    tn_value sees = weighed ? tn_any(weighed, TN_AXES(3), true) : NULL;
     tn_value total = sees ? tn_where(sees, parts.total, tn_ones_like(parts.total)) : parts.total;
     return (weighing){
         .visible = visible,
-        .weights = where_visible(visible, tn_mul(parts.terms, tn_reciprocal(total))),
+        .weighed = weighed,
+        .weights = where_visible(weighed, tn_mul(parts.terms, tn_reciprocal(total))),
         .log_sum = tn_squeeze(tn_mask_scores(sees, tn_add(tn_log(total), parts.shift)), 3),
     };
 }
 
-/* Applies the Jacobian of the scaled softmax, which is symmetric. */
-static tn_value through_softmax(const tn_node *node, weighing keys, tn_value x) {
-    x = where_visible(keys.visible, x);
-    tn_value mean = tn_sum(tn_mul(keys.weights, x), TN_AXES(3), true);
-    tn_value change = where_visible(keys.visible, tn_mul(keys.weights, tn_sub(x, mean)));
-    return tn_scale(change, tn_node_real(node, "scale"));
+/* Applies the Jacobian of the softmax, which is symmetric, from the keys `from` to the keys `to`.
+ */
+static tn_value through_softmax(tn_value weights, tn_value x, tn_value from, tn_value to) {
+    x = where_visible(from, x);
+    tn_value mean = tn_sum(tn_mul(weights, x), TN_AXES(3), true);
+    return where_visible(to, tn_mul(weights, tn_sub(x, mean)));
 }
 
 static tn_value attend(const tn_node *node, block part, tn_value *out_normaliser) {
@@ -149,7 +172,7 @@ static tn_value attend(const tn_node *node, block part, tn_value *out_normaliser
     tn_value v = keys_in(part, node->operands[VALUES], TIME);
     *out_normaliser = keys.log_sum;
     return tn_attention_weigh_keys(
-        node, (tn_attention_sum){keys.weights, keys.visible, v, tn_value_dtype(v)});
+        node, (tn_attention_sum){keys.weights, keys.weighed, v, tn_value_dtype(v)});
 }
 
 static tn_value join(const tn_value *parts, size_t count, int64_t axis) {
@@ -171,7 +194,7 @@ void tn_decompose_attention(const tn_node *node, tn_value *out_results) {
 }
 
 /* `tangents` has NULL for an operand that is not wanted. */
-static tn_value block_jvp(const tn_node *node, block part, const tn_value tangents[REQUIRED]) {
+static tn_value block_jvp(const tn_node *node, block part, const tn_value tangents[ENTRIES]) {
     tn_dtype dtype = node->operands[QUERIES]->type.dtype;
     tn_dtype wide = tn_dtype_wide(dtype);
     tn_value q = queries_in(part, node->operands[QUERIES], TIME);
@@ -185,14 +208,19 @@ static tn_value block_jvp(const tn_node *node, block part, const tn_value tangen
         by_scores = tn_tangent_add(
             by_scores, tn_attention_pairs(node, q, keys_in(part, tangents[KEYS], TIME)));
     }
+    by_scores = by_scores ? tn_scale(by_scores, tn_node_real(node, "scale")) : NULL;
+    if (tangents[BIAS_ENTRY]) {
+        by_scores = tn_tangent_add(by_scores, tn_widen(pairs_in(part, tangents[BIAS_ENTRY])));
+    }
     tn_value result = NULL;
     if (by_scores) {
+        tn_value change = through_softmax(keys.weights, by_scores, keys.visible, keys.weighed);
         result = tn_attention_combine_keys(
-            node, (tn_attention_sum){through_softmax(node, keys, by_scores), keys.visible,
+            node, (tn_attention_sum){change, keys.weighed,
                                      keys_in(part, node->operands[VALUES], TIME), wide});
     }
     if (tangents[VALUES]) {
-        tn_attention_sum sum = {keys.weights, keys.visible, keys_in(part, tangents[VALUES], TIME),
+        tn_attention_sum sum = {keys.weights, keys.weighed, keys_in(part, tangents[VALUES], TIME),
                                 wide};
         result = tn_tangent_add(result, tn_attention_weigh_keys(node, sum));
     }
@@ -201,10 +229,10 @@ static tn_value block_jvp(const tn_node *node, block part, const tn_value tangen
 
 /* The transpose of the VJP would let through a hidden tangent that is not finite. */
 void tn_attention_jvp(const tn_node *node, tn_value *out_results) {
-    tn_value tangents[REQUIRED] = {0};
+    tn_value tangents[ENTRIES] = {0};
     size_t next = 2;
-    for (int32_t operand = 0; operand < REQUIRED; operand++) {
-        tangents[operand] = tn_role_wants(node, operand) ? tn_role_saved(node, next++) : NULL;
+    for (int32_t entry = 0; entry < ENTRIES; entry++) {
+        tangents[entry] = wants(node, entry) ? tn_role_saved(node, next++) : NULL;
     }
     block blocks[MAX_BLOCKS];
     tn_value results[MAX_BLOCKS];
@@ -218,7 +246,7 @@ void tn_attention_jvp(const tn_node *node, tn_value *out_results) {
 /* Sets entry `index` of each wanted operand's gradients. Those of the keys and the values have the
  * type `total`, in which the blocks are added. */
 static void block_vjp(const tn_node *node, block part, tn_value all_queries, tn_dtype total,
-                      tn_value out_gradients[REQUIRED][MAX_BLOCKS], size_t index) {
+                      tn_value out_gradients[ENTRIES][MAX_BLOCKS], size_t index) {
     tn_dtype dtype = all_queries->type.dtype;
     tn_value q = queries_in(part, all_queries, TIME);
     tn_value k = keys_in(part, node->operands[KEYS], TIME);
@@ -226,7 +254,12 @@ static void block_vjp(const tn_node *node, block part, tn_value all_queries, tn_
     tn_value seed = queries_in(part, tn_role_seed(node), TIME);
 
     weighing keys = weigh_keys(node, part, q);
-    tn_value by_scores = through_softmax(node, keys, tn_attention_pairs(node, seed, v));
+    tn_value by_scores = through_softmax(keys.weights, tn_attention_pairs(node, seed, v),
+                                         keys.weighed, keys.visible);
+    if (wants(node, BIAS_ENTRY)) {
+        out_gradients[BIAS_ENTRY][index] = tn_convert(by_scores, optional(node, BIAS)->type.dtype);
+    }
+    by_scores = tn_scale(by_scores, tn_node_real(node, "scale"));
     if (tn_role_wants(node, QUERIES)) {
         out_gradients[QUERIES][index] =
             tn_attention_combine_keys(node, (tn_attention_sum){by_scores, keys.visible, k, dtype});
@@ -237,7 +270,7 @@ static void block_vjp(const tn_node *node, block part, tn_value all_queries, tn_
     }
     if (tn_role_wants(node, VALUES)) {
         out_gradients[VALUES][index] = tn_attention_weigh_queries(
-            node, (tn_attention_sum){keys.weights, keys.visible, seed, total});
+            node, (tn_attention_sum){keys.weights, keys.weighed, seed, total});
     }
 }
 
@@ -269,7 +302,7 @@ void tn_attention_vjp(const tn_node *node, tn_value *out_results) {
     tn_value q;
     tn_optimization_barrier(&node->operands[QUERIES], 1, &q);
     block blocks[MAX_BLOCKS];
-    tn_value gradients[REQUIRED][MAX_BLOCKS];
+    tn_value gradients[ENTRIES][MAX_BLOCKS];
     size_t count = plan_blocks(node, blocks);
     for (size_t i = 0; i < count; i++) {
         block_vjp(node, blocks[i], q, count > 1 ? tn_dtype_wide(dtype) : dtype, gradients, i);
@@ -281,5 +314,8 @@ void tn_attention_vjp(const tn_node *node, tn_value *out_results) {
         if (tn_role_wants(node, operand)) {
             *out_results++ = add_prefixes(gradients[operand], blocks, count, dtype);
         }
+    }
+    if (wants(node, BIAS_ENTRY)) {
+        *out_results = join(gradients[BIAS_ENTRY], count, 2);
     }
 }

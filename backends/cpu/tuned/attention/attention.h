@@ -12,6 +12,9 @@ enum {
     CPU_DEEPEST_HEAD = 512,
 };
 
+/* An exponential of minus this is 0 in f32. */
+#define CPU_VANISHING 104.0F
+
 /* What the backward pass knows of a query. A key's weight is exp(score - shift) * factor. */
 typedef struct cpu_query_note {
     float shift;
@@ -30,12 +33,18 @@ typedef struct cpu_attention {
     int64_t value_depth;
     bool causal;
     float scale;
+    bool fills; /* a key that is not seen has the score `fill`, and a weight */
+    float fill; /* -inf if the call has none */
+    /* A causal call's fill is ignored where that changes nothing. A query's highest score must then
+     * be above this, or its block is done again with the fill. */
+    float least_peak;
     const tn_view *q;
     const tn_view *k;
     const tn_view *v;
     const tn_view *output;
     /* Any of the rest may be NULL. */
     const tn_view *mask;
+    const tn_view *bias;
     const tn_view *offsets;
     const tn_view *key_lengths;
     const tn_view *query_boundaries;
@@ -43,6 +52,7 @@ typedef struct cpu_attention {
     const tn_view *logsumexp;
     const tn_view *cotangent;
     const tn_view *gradients[3];
+    const tn_view *bias_gradient;
     cpu_query_note *notes; /* [B, Hq, Tq] of scratch for the backward pass */
 } cpu_attention;
 
@@ -52,7 +62,7 @@ typedef struct cpu_queries {
     int64_t head;
     int64_t start;
     int64_t count;
-    int64_t first_key; /* that any of them sees */
+    int64_t first_key; /* that must be gone through for any of them */
     int64_t end_key;
     int64_t first_keys[CPU_QUERY_BLOCK];
     int64_t end_keys[CPU_QUERY_BLOCK];
@@ -83,8 +93,9 @@ bool cpu_attention_sees(const cpu_attention *self, const cpu_queries *queries, i
 bool cpu_attention_may_hide(const cpu_attention *self, const cpu_queries *queries, int64_t first,
                             int64_t end);
 
-/* Fills `space->scores` for the keys from `first` to `end`, which lie in one block: scaled, and
- * -inf where hidden and up to a whole number of blocks of lanes. Gives each row's largest. */
+/* Fills `space->scores` for the keys from `first` to `end`, which lie in one block: scaled and
+ * biased, and -inf or the fill where hidden. The rest of the last block of lanes is -inf. Gives
+ * each row's largest. */
 void cpu_attention_score(const cpu_attention *self, cpu_attention_space *space,
                          const cpu_queries *queries, int64_t first, int64_t end, float *out_peaks);
 
@@ -96,6 +107,7 @@ typedef struct cpu_pairs {
     const cpu_queries *queries;
     int64_t first_key;
     bool rows_are_keys;
+    bool all_count; /* even those that are hidden */
 } cpu_pairs;
 
 /* Adds a x b to the f32 matrix c, where a is f32 and is 0 for a pair that is hidden. Unlike a plain
@@ -114,6 +126,10 @@ static inline void cpu_attention_scale(float *line, int64_t count, float factor)
 
 /* The matrix [tokens, depth] of one head of a view [B, T, H, D], from `token` on. */
 cpu_matrix cpu_attention_head(const tn_view *view, int64_t batch, int64_t token, int64_t head);
+
+/* A query's row of a view [B, H, Tq, Tk], from `key` on. */
+cpu_matrix cpu_attention_row(const tn_view *view, const cpu_queries *queries, int64_t row,
+                             int64_t key);
 
 /* Rounds and writes dense f32 rows. */
 void cpu_attention_store(const cpu_attention *self, cpu_matrix target, float *sums, int64_t rows,

@@ -12,6 +12,7 @@ typedef struct targets {
     cpu_matrix by_q;
     cpu_matrix by_k; /* from the start of the block of keys */
     cpu_matrix by_v;
+    bool by_bias;
 } targets;
 
 typedef struct backward_job {
@@ -26,26 +27,47 @@ static void accumulate(const cpu_attention *self, cpu_attention_space *space, cp
     }
 }
 
-/* Leaves the weights of some keys in `scores`, and their scores' gradients in `score_gradients`.
- * Both are 0 where a key is hidden. */
+/* The fill may have a weight, but it has no gradient. */
+static void clear_hidden(const cpu_attention *self, const cpu_queries *queries, int64_t row,
+                         int64_t first, int64_t keys, float *gradients) {
+    for (int64_t key = 0; key < keys; key++) {
+        gradients[key] = cpu_attention_sees(self, queries, row, first + key) ? gradients[key] : 0;
+    }
+}
+
+/* Leaves the weights of some keys in `scores`, and their products' gradients in `score_gradients`.
+ * The latter are 0 where a key is hidden, and so are the weights, unless there is a fill. */
 static void weigh_block(const cpu_attention *self, cpu_attention_space *space,
-                        const cpu_queries *queries, int64_t first, int64_t keys) {
+                        const cpu_queries *queries, int64_t first, int64_t keys, bool by_bias) {
     const int64_t blocks = cpu_divide_up(keys, CPU_LANES);
     float peaks[CPU_QUERY_BLOCK];
     cpu_attention_score_backward(self, space, queries, first, first + keys, peaks);
     for (int64_t row = 0; row < queries->count; row++) {
         const cpu_query_note *note = &cpu_attention_notes(self, queries)[row];
         float *weights = space->scores[row];
+        float *gradients = space->score_gradients[row];
         self->loops->weigh_scores(weights, blocks, note->shift);
         if (!isfinite(note->factor)) {
             for (int64_t key = 0; key < keys; key++) {
-                weights[key] = cpu_attention_sees(self, queries, row, first + key) ? NAN : 0;
+                bool is_weighed =
+                    self->fills || cpu_attention_sees(self, queries, row, first + key);
+                weights[key] = is_weighed ? NAN : 0;
             }
         } else if (note->factor != 1) {
             cpu_attention_scale(weights, keys, note->factor);
         }
-        self->loops->differentiate_scores(space->score_gradients[row], weights, blocks, note->mean,
-                                          self->scale);
+        self->loops->differentiate_scores(gradients, weights, blocks, note->mean,
+                                          self->bias_gradient ? 1 : self->scale);
+        if (self->fills && (note->shift <= self->fill + CPU_VANISHING || !isfinite(note->factor))) {
+            clear_hidden(self, queries, row, first, keys, gradients);
+        }
+        if (by_bias) {
+            cpu_attention_store(self, cpu_attention_row(self->bias_gradient, queries, row, first),
+                                gradients, 1, keys);
+        }
+        if (self->bias_gradient) {
+            cpu_attention_scale(gradients, keys, self->scale);
+        }
     }
 }
 
@@ -64,10 +86,11 @@ static void differentiate_block(const cpu_attention *self, cpu_attention_space *
     const cpu_matrix gradients = cpu_matrix_of_floats(space->score_gradients[0], CPU_SCORE_STRIDE);
     const cpu_matrix upstream =
         cpu_attention_head(self->cotangent, batch, queries->start, queries->head);
-    weigh_block(self, space, queries, first, keys);
+    weigh_block(self, space, queries, first, keys, sums->by_bias);
+    const cpu_pairs by_value = {queries, first, .rows_are_keys = true, .all_count = self->fills};
     const cpu_pairs by_key = {queries, first, .rows_are_keys = true};
     const cpu_pairs by_query = {queries, first, .rows_are_keys = false};
-    accumulate(self, space, by_key,
+    accumulate(self, space, by_value,
                (cpu_product){keys, self->value_depth, rows, cpu_matrix_transposed(weights),
                              upstream, .c = cpu_matrix_at(sums->by_v, first - block_start, 0)});
     accumulate(self, space, by_key,
@@ -94,6 +117,7 @@ static void differentiate_keys(const backward_job *job, cpu_attention_space *spa
         .by_k = zeros(space->sums, keys, self->depth, self->gradients[BY_K]),
         .by_v = zeros(space->sums + CPU_KEY_BLOCK * self->depth, keys, self->value_depth,
                       self->gradients[BY_V]),
+        .by_bias = self->bias_gradient,
     };
     for (int64_t head = key_head * group; head < (key_head + 1) * group; head++) {
         for (int64_t block = 0; block * CPU_QUERY_BLOCK < self->queries; block++) {
@@ -163,7 +187,7 @@ void cpu_attention_backward(const tn_backend_device *device, const cpu_attention
         cpu_parallel(device, threads, key_heads, key_task, &job);
         return;
     }
-    if (self->gradients[BY_K] || self->gradients[BY_V]) {
+    if (self->gradients[BY_K] || self->gradients[BY_V] || self->bias_gradient) {
         cpu_parallel(device, threads, key_heads * cpu_divide_up(self->keys, CPU_KEY_BLOCK),
                      key_task, &job);
     }

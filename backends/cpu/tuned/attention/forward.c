@@ -38,7 +38,8 @@ static void attend_to_keys(const cpu_attention *self, cpu_attention_space *space
         .c = sums,
     };
     if (is_careful) {
-        cpu_attention_add_seen(self, space, (cpu_pairs){queries, first, false}, &product);
+        cpu_attention_add_seen(self, space, (cpu_pairs){queries, first, .all_count = self->fills},
+                               &product);
     } else {
         cpu_attention_multiply(self, space, &product);
     }
@@ -68,15 +69,23 @@ static bool sees_any(const cpu_attention *self, const cpu_queries *queries, int6
     return false;
 }
 
-static void attend(const cpu_attention *self, cpu_attention_space *space,
-                   const cpu_queries *queries) {
+/* Returns false, having stored nothing, if the fill cannot be ignored. */
+static bool attend(const cpu_attention *self, cpu_attention_space *space, int64_t item) {
+    cpu_queries selected;
+    const cpu_queries *queries = &selected;
+    cpu_attention_select_item(self, item, &selected);
     running_softmax running = sum_values(self, space, queries, false);
+    for (int64_t row = 0; self->least_peak > -INFINITY && row < queries->count; row++) {
+        if (running.peaks[row] <= self->least_peak) {
+            return false;
+        }
+    }
     if (!cpu_attention_all_finite(space->sums, queries->count * self->value_depth)) {
         running = sum_values(self, space, queries, true);
     }
     for (int64_t row = 0; row < queries->count; row++) {
         float *line = space->sums + row * self->value_depth;
-        if (running.totals[row] == 0 && !sees_any(self, queries, row)) {
+        if (running.totals[row] == 0 && !self->fills && !sees_any(self, queries, row)) {
             memset(line, 0, (size_t)self->value_depth * sizeof(float));
         } else {
             cpu_attention_scale(line, self->value_depth, 1 / running.totals[row]);
@@ -89,14 +98,18 @@ static void attend(const cpu_attention *self, cpu_attention_space *space,
     cpu_attention_store(
         self, cpu_attention_head(self->output, queries->batch, queries->start, queries->head),
         space->sums, queries->count, self->value_depth);
+    return true;
 }
 
 static void attend_blocks(const void *context, char *workspace, int64_t begin, int64_t end) {
     const cpu_attention *self = context;
     for (int64_t item = begin; item < end; item++) {
-        cpu_queries queries;
-        cpu_attention_select_item(self, item, &queries);
-        attend(self, (cpu_attention_space *)workspace, &queries);
+        if (!attend(self, (cpu_attention_space *)workspace, item)) {
+            cpu_attention filling = *self;
+            filling.fills = true;
+            filling.least_peak = -INFINITY;
+            attend(&filling, (cpu_attention_space *)workspace, item);
+        }
     }
 }
 

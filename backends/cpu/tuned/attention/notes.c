@@ -44,7 +44,7 @@ static float sum_seen(const cpu_attention *self, cpu_attention_space *space,
                       const cpu_queries *queries, int64_t row, int64_t first, int64_t end) {
     float *gradients = space->score_gradients[row];
     const float sum = dot(self, space->scores[row], gradients, end - first);
-    if (isfinite(sum)) {
+    if (isfinite(sum) || self->fills) {
         return sum;
     }
     for (int64_t key = first; key < end; key++) {

@@ -62,19 +62,29 @@ void cpu_attention_select(const cpu_attention *self, int64_t batch, int64_t head
             queries->end_key = cpu_max(queries->end_key, queries->end_keys[row]);
         }
     }
+    if (self->fills || self->bias_gradient) {
+        queries->first_key = 0;
+        queries->end_key = self->keys;
+    }
 }
 
-static const char *mask_at(const cpu_attention *self, const cpu_queries *queries, int64_t row,
-                           int64_t key) {
-    const int64_t *strides = self->mask->strides;
-    return cpu_address(self->mask) + queries->batch * strides[0] + queries->head * strides[1] +
-           (queries->start + row) * strides[2] + key * strides[3];
+cpu_matrix cpu_attention_row(const tn_view *view, const cpu_queries *queries, int64_t row,
+                             int64_t key) {
+    const int64_t *strides = view->strides;
+    const int64_t offset = queries->batch * strides[0] + queries->head * strides[1] +
+                           (queries->start + row) * strides[2] + key * strides[3];
+    return (cpu_matrix){
+        .data = cpu_address(view) + offset * (int64_t)tn_dtype_size(view->dtype),
+        .dtype = view->dtype,
+        .row_stride = strides[2],
+        .column_stride = strides[3],
+    };
 }
 
 bool cpu_attention_sees(const cpu_attention *self, const cpu_queries *queries, int64_t row,
                         int64_t key) {
     return key >= queries->first_keys[row] && key < queries->end_keys[row] &&
-           (!self->mask || *mask_at(self, queries, row, key));
+           (!self->mask || *cpu_attention_row(self->mask, queries, row, key).data);
 }
 
 bool cpu_attention_may_hide(const cpu_attention *self, const cpu_queries *queries, int64_t first,
@@ -110,22 +120,57 @@ void cpu_attention_store(const cpu_attention *self, cpu_matrix target, float *su
     self->loops->store_float[target.dtype](&target, &source, rows, depth);
 }
 
-/* Scales the scores too, since a scale of 0 or less would spoil the -inf. */
-static void apply_mask(const cpu_attention *self, const cpu_queries *queries, int64_t row,
-                       int64_t first, int64_t count, float *scores) {
-    const int64_t *strides = self->mask->strides;
-    const char *seen = mask_at(self, queries, row, first);
+static void add_bias(const cpu_attention *self, cpu_attention_space *space, cpu_matrix bias,
+                     int64_t count, float *scores) {
+    const float *terms = space->lines[0];
     const float scale = self->scale;
-    if (strides[3] == 1) {
+    self->loops->load_float[bias.dtype]((char *)space->lines[0], 0, &bias, 1, count);
+#pragma omp simd
+    for (int64_t key = 0; key < count; key++) {
+        scores[key] = scores[key] * scale + terms[key];
+    }
+}
+
+/* Scales the scores too, since a scale of 0 or less would spoil the fill. */
+static void apply_mask(cpu_matrix mask, float scale, float fill, int64_t count, float *scores) {
+    const char *seen = mask.data;
+    if (mask.column_stride == 1) {
 #pragma omp simd
         for (int64_t key = 0; key < count; key++) {
-            scores[key] = seen[key] ? scores[key] * scale : -INFINITY;
+            const float scaled = scores[key] * scale;
+            scores[key] = seen[key] ? scaled : fill;
         }
         return;
     }
     for (int64_t key = 0; key < count; key++) {
-        scores[key] = seen[key * strides[3]] ? scores[key] * scale : -INFINITY;
+        scores[key] = seen[key * mask.column_stride] ? scores[key] * scale : fill;
     }
+}
+
+/* Makes a row of products into scores, and gives the largest. */
+static float finish_row(const cpu_attention *self, cpu_attention_space *space,
+                        const cpu_queries *queries, int64_t row, int64_t first, int64_t count) {
+    float *scores = space->scores[row];
+    float scale = self->scale;
+    if (self->bias) {
+        add_bias(self, space, cpu_attention_row(self->bias, queries, row, first), count, scores);
+        scale = 1;
+    }
+    if (self->mask) {
+        apply_mask(cpu_attention_row(self->mask, queries, row, first), scale, self->fill, count,
+                   scores);
+        scale = 1;
+    }
+    const int64_t from = cpu_min(cpu_max(queries->first_keys[row] - first, 0), count);
+    int64_t to = cpu_min(cpu_max(queries->end_keys[row] - first, 0), count);
+    if (self->fills && to < count) {
+        cpu_attention_scale(scores, to, scale);
+        for (scale = 1; to < count; to++) {
+            scores[to] = self->fill;
+        }
+    }
+    return self->loops->scale_scores(scores, cpu_divide_up(count, CPU_LANES), scale, (int32_t)from,
+                                     (int32_t)to);
 }
 
 void cpu_attention_score(const cpu_attention *self, cpu_attention_space *space,
@@ -142,14 +187,7 @@ void cpu_attention_score(const cpu_attention *self, cpu_attention_space *space,
     };
     cpu_attention_multiply(self, space, &product);
     for (int64_t row = 0; row < queries->count; row++) {
-        if (self->mask) {
-            apply_mask(self, queries, row, first, count, space->scores[row]);
-        }
-        const int64_t from = cpu_min(cpu_max(queries->first_keys[row] - first, 0), count);
-        const int64_t to = cpu_min(cpu_max(queries->end_keys[row] - first, 0), count);
-        out_peaks[row] =
-            self->loops->scale_scores(space->scores[row], cpu_divide_up(count, CPU_LANES),
-                                      self->mask ? 1 : self->scale, (int32_t)from, (int32_t)to);
+        out_peaks[row] = finish_row(self, space, queries, row, first, count);
     }
 }
 

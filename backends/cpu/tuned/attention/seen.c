@@ -47,6 +47,7 @@ void cpu_attention_add_seen(const cpu_attention *self, cpu_attention_space *spac
                             const cpu_product *product) {
     const int64_t keys = pairs.rows_are_keys ? product->rows : product->depth;
     const bool hides =
+        !pairs.all_count &&
         cpu_attention_may_hide(self, pairs.queries, pairs.first_key, pairs.first_key + keys);
     float *line = space->lines[0];
     int64_t start = 0;
