@@ -28,13 +28,13 @@ backends_kit_libkit_la_SOURCES = \
 
 # For each file listed here, FILE.inc holds its bytes and a zero, to initialise a char array.
 EMBEDDED = backends/kit/inspection.cu backends/kit/prelude.cu
+EMBEDDED += backends/kit/attention.cu backends/kit/careful.cu
 KIT_TEMPLATES = backends/kit/template.cu backends/kit/convolution/direct.cu \
 	backends/kit/convolution/engine.cu backends/kit/convolution/mending.cu \
 	backends/kit/convolution/tiled.cu
 EMBEDDED += $(KIT_TEMPLATES)
 KIT_SORT_KERNELS = backends/kit/sort/elements.cu backends/kit/sort/merge.cu backends/kit/sort/radix.cu
 EMBEDDED += $(KIT_SORT_KERNELS)
-EMBEDDED = backends/kit/attention.cu backends/kit/careful.cu backends/kit/inspection.cu backends/kit/prelude.cu
 EMBEDDED_OUTPUTS = $(EMBEDDED:=.inc)
 EXTRA_DIST += $(EMBEDDED)
 BUILT_SOURCES += $(EMBEDDED_OUTPUTS)
