@@ -37,6 +37,7 @@ static const tn_kernel *const kernels[] = {
     &tn_cuda_biased_attention_forward,
     &tn_cuda_biased_attention_vjp,
     &tn_cuda_convolution,
+    &tn_cuda_convolution_fusion,
     &tn_cuda_scatter_fusion,
     &tn_cuda_key_sort,
     &tn_cuda_sort,

@@ -37,6 +37,14 @@ static tn_convolution_tensor read_tensor(const tn_call *call, int32_t operand, c
     return tensor;
 }
 
+static int64_t count_groups(const tn_call *call) {
+    return entry(call, "batch_group_count", 0, 1) * entry(call, "feature_group_count", 0, 1);
+}
+
+tn_convolution_tensor tn_convolution_like_result(const tn_call *call, int32_t operand) {
+    return read_tensor(call, operand, "output_dimensions", count_groups(call), TN_AXIS_CHANNEL);
+}
+
 static void reverse_axis(tn_convolution_tensor *tensor, int axis) {
     tensor->first += (tensor->shape[axis] - 1) * tensor->strides[axis];
     tensor->strides[axis] = -tensor->strides[axis];
@@ -60,15 +68,14 @@ bool tn_convolution_as_written(const tn_call *call, tn_convolution_problem *out_
         return false;
     }
     const int64_t batch_groups = entry(call, "batch_group_count", 0, 1);
-    const int64_t groups = batch_groups * entry(call, "feature_group_count", 0, 1);
+    const int64_t groups = count_groups(call);
     tn_convolution_problem problem = {
         .written = TN_RESPONSE,
         .spatial = spatial,
         .tensors = {[TN_IMAGE] = read_tensor(call, 0, "input_dimensions", groups,
                                              batch_groups > 1 ? TN_AXIS_OUTER : TN_AXIS_CHANNEL),
                     [TN_FILTER] = read_tensor(call, 1, "kernel_dimensions", groups, TN_AXIS_OUTER),
-                    [TN_RESPONSE] =
-                        read_tensor(call, -1, "output_dimensions", groups, TN_AXIS_CHANNEL)},
+                    [TN_RESPONSE] = tn_convolution_like_result(call, -1)},
         .tf32 = tn_call_int(call, "tf32") != 0,
     };
     for (int i = 0; i < TN_CONVOLUTION_SPATIAL; i++) {

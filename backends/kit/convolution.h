@@ -82,6 +82,9 @@ bool tn_convolution_as_written(const tn_call *call, tn_convolution_problem *out_
  * the zeros that the call does. */
 bool tn_convolution_with_zeros(const tn_call *call, tn_convolution_problem *out_problem);
 
+/* One of the other operands of a CONVOLUTION_FUSION, on the axes of the response as written. */
+tn_convolution_tensor tn_convolution_like_result(const tn_call *call, int32_t operand);
+
 static inline const tn_view *tn_convolution_view(const tn_call *call,
                                                  const tn_convolution_tensor *tensor) {
     return tensor->operand < 0 ? call->results[0] : call->operands[tensor->operand];

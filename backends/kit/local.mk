@@ -8,7 +8,7 @@ backends_kit_libkit_la_SOURCES = \
 	backends/kit/convolution.c backends/kit/convolution.h \
 	backends/kit/convolution/direct.c backends/kit/convolution/kernels.h \
 	backends/kit/convolution/mending.c backends/kit/convolution/problem.c \
-	backends/kit/convolution/tiled.c \
+	backends/kit/convolution/epilogue.c backends/kit/convolution/tiled.c \
 	backends/kit/emit.c backends/kit/emit_access.c backends/kit/emit_lanes.c \
 	backends/kit/emit_scatter.c \
 	backends/kit/emit_value.c backends/kit/emitter.h \

@@ -7,7 +7,7 @@
 #include "backends/kit/generator.h"
 #include "backends/kit/writer.h"
 
-enum { TN_TEMPLATE_MOST_ARGUMENTS = 96 };
+enum { TN_TEMPLATE_MOST_ARGUMENTS = 128 };
 
 /* After a failed allocation it ignores what it is given. */
 typedef struct tn_template {

@@ -26,6 +26,9 @@ static int32_t supports(tn_backend_device *device, const tn_call *call) {
     if (call->op == TN_OP_SCATTER_FUSION && !adds_many_words(call)) {
         return 0;
     }
+    if (call->op == TN_OP_CONVOLUTION_FUSION && tn_call_int(call, "feature_group_count") <= 1) {
+        return 0;
+    }
     if (call->op == TN_OP_CONVOLUTION) {
         return call->operands[0]->dtype >= TN_F16 && call->operands[0]->dtype <= TN_F32;
     }
@@ -68,6 +71,7 @@ static const tn_kernel *const kernels[] = {
     ROW(TN_OP_COPY, TN_OP_FUSION, TN_ROLE_PRIMAL),
     ROW(TN_OP_INDEXED_FUSION, TN_OP_INDEXED_FUSION, TN_ROLE_PRIMAL),
     ROW(TN_OP_CONVOLUTION, TN_OP_CONVOLUTION, TN_ROLE_PRIMAL),
+    ROW(TN_OP_CONVOLUTION_FUSION, TN_OP_CONVOLUTION_FUSION, TN_ROLE_PRIMAL),
     ROW(TN_OP_KEY_SORT, TN_OP_KEY_SORT, TN_ROLE_PRIMAL),
     ROW(TN_OP_SORT, TN_OP_SORT, TN_ROLE_PRIMAL),
     ROW(TN_OP_FUSION_BATCH, TN_OP_FUSION_BATCH, TN_ROLE_PRIMAL),

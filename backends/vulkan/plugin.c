@@ -247,6 +247,7 @@ static const void *extension(const char *name, uint32_t version) {
 static const tn_kernel *const kernels[] = {&tn_vk_kernel,
                                            &tn_vk_indexed_fusion,
                                            &tn_vk_convolution,
+                                           &tn_vk_convolution_fusion,
                                            &tn_vk_fusion_batch,
                                            &tn_vk_scatter_fusion,
                                            &tn_vk_attention,

@@ -39,6 +39,8 @@ static const form forms[] = {
     {"strided", NSC_SIO, {2, 1, 64, 64}, {16, 16}, {3, 3}, {0, 1, 2, 1, 1}, QUICK},
     {"shortcut", NSC_SIO, {4, 1, 128, 136}, {16, 16}, {1, 1}, {0, 0, 2, 1, 1}, FULL},
     {"pointwise", NSC_SIO, {4, 1, 72, 64}, {16, 16}, {1, 1}, {0, 0, 1, 1, 1}, FULL},
+    {"expansion", NSC_SIO, {4, 1, 24, 144}, {21, 21}, {1, 1}, {0, 0, 1, 1, 1}, FULL},
+    {"small_stem", NSC_SIO, {4, 1, 3, 32}, {72, 72}, {3, 3}, {0, 1, 2, 1, 1}, FULL},
     {"stem", NSC_SIO, {2, 1, 3, 64}, {32, 32}, {7, 7}, {2, 3, 2, 1, 1}, QUICK},
     {"head", NSC_SIO, {3, 1, 64, 3}, {29, 29}, {3, 3}, {1, 1, 1, 1, 1}, FULL},
     {"patches", NCS_OIS, {3, 1, 3, 72}, {84, 84}, {14, 14}, {0, 0, 14, 1, 1}, FULL},
@@ -78,7 +80,8 @@ static tn_value operand(conform_trial *trial, int32_t rank, const int64_t *axes,
 
 #define EVERY_AXIS(value) ((const int64_t[SPATIAL]){(value), (value), (value)})
 
-static void build(conform_trial *trial) {
+/* Gives the image and the filter too. */
+static tn_value convolve(conform_trial *trial, tn_value out_operands[2]) {
     const form *given = &forms[trial->origin->parameter];
     const int32_t spatial = 1 + (given->extents[1] > 0) + (given->extents[2] > 0);
     const int32_t rank = spatial + 2;
@@ -110,7 +113,13 @@ static void build(conform_trial *trial) {
         .output_axes = image_axes,
         .tf32 = given->use == TF32,
     };
-    tn_value result = tn_convolution(operands[0], operands[1], &options);
+    memcpy(out_operands, operands, sizeof operands);
+    return tn_convolution(operands[0], operands[1], &options);
+}
+
+static void build(conform_trial *trial) {
+    tn_value operands[2];
+    tn_value result = convolve(trial, operands);
     conform_output_node(trial, result->node);
     tn_value seed = conform_operand(trial, result->type, (tn_domain){-1, 1, false});
     tn_value gradients[2];
@@ -118,6 +127,37 @@ static void build(conform_trial *trial) {
     conform_output(trial, gradients[0]);
     conform_output(trial, gradients[1]);
     trial->data_sets = 1;
+}
+
+/* What a plugin may make part of the kernel: a bias, an activation, a gain in f32 that changes
+ * along the first axis, and a sum with another input. */
+static void build_activated(conform_trial *trial) {
+    tn_value operands[2];
+    tn_value y = convolve(trial, operands);
+    const tn_type type = y->type;
+    const int32_t features = forms[trial->origin->parameter].order == NCS_OIS ? 1 : type.rank - 1;
+    int64_t shape[2 + SPATIAL] = {1, 1, 1, 1, 1};
+    shape[features] = type.shape[features];
+    y = tn_silu(tn_add(y, conform_within(trial, 1, shape, (size_t)type.rank)));
+    if (type.shape[0] % 2 == 1) {
+        shape[features] = 1;
+        shape[0] = type.shape[0];
+        tn_value gain =
+            conform_operand(trial, (tn_type){TN_F32, type.rank, shape}, (tn_domain){1, 2, true});
+        y = tn_convert(tn_mul(tn_convert(y, TN_F32), gain), type.dtype);
+    }
+    y = tn_minimum(y, tn_full_like(y, 2));
+    conform_output(trial, tn_add(y, conform_within(trial, 1, type.shape, (size_t)type.rank)));
+    trial->accuracy = (tn_accuracy){.kind = TN_AS_COMPOSITE};
+    trial->data_sets = 1;
+}
+
+static bool has_few_terms(const form *given) {
+    int64_t terms = given->size.channels;
+    for (int i = 0; i < SPATIAL && given->taps[i] > 0; i++) {
+        terms *= given->taps[i];
+    }
+    return terms <= 128;
 }
 
 void conform_add_convolution_cases(conform_catalog *catalog) {
@@ -130,6 +170,12 @@ void conform_add_convolution_cases(conform_catalog *catalog) {
             const char *type = tn_dtype_name(dtype);
             conform_catalog_add(catalog, entry, "corner/convolution/%s/%s/dense", forms[i].name,
                                 type);
+            if (has_few_terms(&forms[i])) {
+                conform_case activated = entry;
+                activated.build = build_activated;
+                conform_catalog_add(catalog, activated, "corner/convolution/%s/%s/activated",
+                                    forms[i].name, type);
+            }
             entry.variant = &special;
             entry.is_quick = forms[i].use == QUICK && dtype == TN_BF16;
             conform_catalog_add(catalog, entry, "corner/convolution/%s/%s/special", forms[i].name,

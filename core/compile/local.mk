@@ -2,6 +2,7 @@ libcore_la_SOURCES += \
 	core/compile/pipeline.c core/compile/pipeline.h \
 	core/compile/batch/batch.c core/compile/batch/batch.h \
 	core/compile/fuse/body.c core/compile/fuse/body.h \
+	core/compile/fuse/convolutions.c \
 	core/compile/fuse/epilogue.c \
 	core/compile/fuse/fuse.h \
 	core/compile/fuse/graph.c core/compile/fuse/graph.h \

@@ -193,6 +193,18 @@ static void record_op(tn_graph *graph, const tn_call *call, const tn_value *oper
     }
 }
 
+static void record_convolution_fusion(tn_graph *graph, const tn_call *call, tn_value *operands,
+                                      tn_value *out_results) {
+    /* The body is the last attribute, and its first parameter takes the kernel's place. */
+    tn_call convolution = *call;
+    convolution.op = TN_OP_CONVOLUTION;
+    convolution.operand_count = 2;
+    convolution.attribute_count--;
+    record_op(graph, &convolution, operands, out_results);
+    operands[1] = tn_convert(out_results[0], call->results[0]->dtype);
+    record_fusion(graph, call, operands + 1, out_results);
+}
+
 static tn_status write_files(const tn_device *device, tn_graph *graph, const tn_value *results,
                              size_t count, const tn_store *inputs, tn_text *out_command) {
     enum { LONGEST_PATH = 1024 };
@@ -227,6 +239,8 @@ tn_status tn_write_reproducer(tn_device *device, const tn_call *call, const tn_m
     }
     if (values && call->op == TN_OP_FUSION_BATCH) {
         record_batch(graph, call, values, results);
+    } else if (values && call->op == TN_OP_CONVOLUTION_FUSION) {
+        record_convolution_fusion(graph, call, values, results);
     } else if (values) {
         (tn_call_is_fusion(call) ? record_fusion : record_op)(graph, call, values, results);
     }

@@ -178,6 +178,10 @@ enum {
      * INDEXED_FUSION without reductions or scans would. The body's two results are the index, which
      * is the same along the row, and the update. A row has W points, in row-major order. */
     TN_OP_SCATTER_FUSION = 18,
+    /* (x, kernel, others...) {those of CONVOLUTION, body} -> the body of each element of the
+     * CONVOLUTION and of the others' elements at its index. The others have the result's shape, and
+     * the convolution has its type. */
+    TN_OP_CONVOLUTION_FUSION = 22,
     /* (each member's operands in turn) {members, body} -> each member's results in turn. A member
      * is a FUSION of that body over one axis of its own extent, with no IOTA and no reduction. Its
      * views have stride 1, or 0 for an operand, and no member touches another's results. The bits

@@ -137,3 +137,15 @@ bool ref_scatter_fusion(ref_job *job) {
     }
     return true;
 }
+
+bool ref_convolution_fusion(ref_job *job) {
+    const int32_t count = job->call->operand_count - 1;
+    ref_array *parameters = REF_NEW(job, ref_array, count);
+    if (!parameters || !ref_convolution(job)) {
+        return false;
+    }
+    memcpy(parameters, job->operands + 1, (size_t)count * sizeof *parameters);
+    parameters[0] = job->results[0];
+    job->operands = parameters;
+    return ref_fusion(job);
+}

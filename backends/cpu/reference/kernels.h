@@ -11,6 +11,7 @@ bool ref_map(ref_job *job);
 bool ref_fusion(ref_job *job);
 bool ref_fusion_batch(ref_job *job);
 bool ref_scatter_fusion(ref_job *job);
+bool ref_convolution_fusion(ref_job *job);
 
 /* movement.c */
 bool ref_reshape(ref_job *job);

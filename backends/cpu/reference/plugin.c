@@ -25,6 +25,7 @@ static const op_entry ops[] = {
     [TN_OP_INDEXED_FUSION] = {.kernel = ref_fusion},
     [TN_OP_FUSION_BATCH] = {.kernel = ref_fusion_batch},
     [TN_OP_SCATTER_FUSION] = {.kernel = ref_scatter_fusion},
+    [TN_OP_CONVOLUTION_FUSION] = {.kernel = ref_convolution_fusion},
     [TN_OP_SCAN_AXIS] = {.kernel = ref_scan_axis},
     [TN_OP_KEY_SORT] = {.kernel = ref_key_sort},
     [TN_OP_RESHAPE] = {.kernel = ref_reshape},

@@ -15,7 +15,7 @@ static const char engine_text[] = {
 };
 
 static const tn_convolution_engine tensor_cores = {
-    .text = engine_text, .depth = 32, .least_columns = 32, .most_columns = 128, .run = 2};
+    .text = engine_text, .depth = 32, .least_columns = 32, .most_columns = 128, .run = 8};
 
 static bool is_direct(const tn_backend_device *device, const tn_call *call) {
     return tn_convolution_is_narrow(&device->dialect, call) ||
@@ -41,26 +41,45 @@ void tn_cuda_add_templates(tn_cuda_work *work, tn_template *stages) {
     tn_cuda_add_stages(work, tn_template_end(stages, &generated) ? &generated : NULL);
 }
 
+static bool has_tensor_cores(const tn_backend_device *device, const tn_call *call) {
+    return call->operands[0]->dtype != TN_F32 && device->architecture >= TENSOR_CORE_ARCHITECTURE;
+}
+
 static void add_tiled(const tn_backend_device *device, const tn_call *call, tn_template *stages) {
-    const tn_dtype dtype = call->operands[0]->dtype;
-    if (dtype == TN_F32 || device->architecture < TENSOR_CORE_ARCHITECTURE) {
+    if (!has_tensor_cores(device, call)) {
         tn_convolution_add_tiled(stages, call, NULL);
         return;
     }
-    tn_template_constant(stages, "BRAIN", dtype == TN_BF16);
+    tn_template_constant(stages, "BRAIN", call->operands[0]->dtype == TN_BF16);
     tn_write(&stages->definitions, "%s", matrices_text);
     tn_convolution_add_tiled(stages, call, &tensor_cores);
+}
+
+/* With few terms the time is that of storing the result, so a pass saved is worth more than the
+ * library's speed. Without tensor cores, that holds for a quarter of the terms. */
+static int32_t supports_fusion(tn_backend_device *device, const tn_call *call) {
+    if (device->disabled & TN_CUDA_CONVOLUTION ||
+        !tn_convolution_fits_epilogue(&device->dialect, call)) {
+        return false;
+    }
+    const double multiplications = tn_convolution_multiplications(call);
+    const double terms = multiplications / (double)tn_view_count(call->results[0]);
+    return tn_convolution_is_narrow(&device->dialect, call) ||
+           (multiplications > SMALL_CONVOLUTION &&
+            terms * (has_tensor_cores(device, call) ? 1 : 4) <= TN_CONVOLUTION_FEW_TERMS);
 }
 
 static void plan_convolution(tn_cuda_work *work, const tn_call *call) {
     tn_template stages = tn_template_begin(&work->device->dialect, call);
     if (is_direct(work->device, call)) {
         tn_convolution_add_direct(&stages, call);
-    } else if (!tn_dnn_add_convolution(work, call)) {
+    } else if (call->op == TN_OP_CONVOLUTION_FUSION || !tn_dnn_add_convolution(work, call)) {
         add_tiled(work->device, call, &stages);
     }
     tn_cuda_add_templates(work, &stages);
 }
 
 TN_CUDA_ROW(tn_cuda_convolution, TN_OP_CONVOLUTION, TN_ROLE_PRIMAL, supports_convolution,
+            plan_convolution);
+TN_CUDA_ROW(tn_cuda_convolution_fusion, TN_OP_CONVOLUTION_FUSION, TN_ROLE_PRIMAL, supports_fusion,
             plan_convolution);

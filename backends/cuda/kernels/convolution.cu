@@ -1,9 +1,12 @@
 /* An engine for the kit's tiled convolution, on the tensor cores. It follows matrices.cu. The tiles
- * keep the orientation in which their vectors come. Each of 8 subgroups has 32 lines and half the
- * columns, in blocks of 16 x 8. */
+ * keep the orientation in which their vectors come. Each of 8 subgroups has blocks of 16 x 8
+ * totals, of which a thread has two columns. Among each 32, the columns are shuffled so that those
+ * of a thread are 8 neighbouring features, which it stores at once. */
 
 #define TOTALS (LINES * COLUMNS / WORKGROUP_SIZE)
-#define COLUMN_BLOCKS (COLUMNS / 16)
+#define SUBGROUPS_ACROSS (COLUMNS > 32 ? 2 : 1)
+#define LINE_BLOCKS SUBGROUPS_ACROSS
+#define COLUMN_BLOCKS (COLUMNS / 8 / SUBGROUPS_ACROSS)
 
 /* The spare elements put neighbouring rows in different banks. */
 template <int SIZE, bool ALONG_TERMS> struct __align__(16) operand_tile {
@@ -37,31 +40,56 @@ template <int WIDTH> FUNCTION void stash(unsigned short *place, uvec4 vector) {
 }
 
 #define stash_pixels(line, term, vector) stash<IMAGE_WIDTH>(pixel_tile.at(line, term), vector)
-#define stash_weights(column, term, vector)                                                        \
-    stash<FILTER_WIDTH>(weight_tile.at(column, term), vector)
 
-#define FIRST_LINE int(THREAD_ID / 64 * 32)
-#define FIRST_COLUMN int(THREAD_ID / 32 % 2 * (COLUMNS / 2))
+FUNCTION void stash_weights(int feature, int term, uvec4 vector) {
+    const int column = feature / 32 * 32 + feature % 8 / 2 * 8 + feature % 32 / 8 * 2 + feature % 2;
+    if (FILTER_ALONG_TERMS || FILTER_WIDTH == 1) {
+        stash<FILTER_WIDTH>(weight_tile.at(column, term), vector);
+        return;
+    }
+    UNROLL for (int pair = 0; pair < FILTER_WIDTH / 2; pair++) {
+        *(uint *)weight_tile.at(column + 8 * pair, term) = word_at(vector, pair);
+    }
+}
 
+#define FIRST_LINE int(THREAD_ID / 32 / SUBGROUPS_ACROSS * 16 * LINE_BLOCKS)
+#define FIRST_COLUMN int(THREAD_ID / 32 % SUBGROUPS_ACROSS * 8 * COLUMN_BLOCKS)
+
+/* Once arranged, the totals are [line block][upper or lower 8 lines][column block][2]. */
 FUNCTION int line_of_total(int i) {
-    return FIRST_LINE + i / (4 * COLUMN_BLOCKS) * 16 + i % 4 / 2 * 8 + THREAD_ID % 32 / 4;
+    return FIRST_LINE + i / (2 * COLUMN_BLOCKS) * 8 + THREAD_ID % 32 / 4;
 }
 
 FUNCTION int column_of_total(int i) {
-    return FIRST_COLUMN + i / 4 % COLUMN_BLOCKS * 8 + THREAD_ID % 4 * 2 + i % 2;
+    return FIRST_COLUMN + i % (2 * COLUMN_BLOCKS) / 8 * 32 + THREAD_ID % 4 * 8 + i % 8;
 }
 
-FUNCTION void multiply_tiles(float (&blocks)[2][COLUMN_BLOCKS][4]) {
+typedef float total_blocks[LINE_BLOCKS][COLUMN_BLOCKS][4];
+
+FUNCTION void arrange_totals(float (&totals)[TOTALS]) {
+    float blocks[TOTALS];
+    UNROLL for (int i = 0; i < TOTALS; i++) {
+        blocks[i] = totals[i];
+    }
+    UNROLL for (int i = 0; i < TOTALS; i++) {
+        const int lines = i / (2 * COLUMN_BLOCKS);
+        totals[i] =
+            blocks[(lines / 2 * COLUMN_BLOCKS + i / 2 % COLUMN_BLOCKS) * 4 + lines % 2 * 2 + i % 2];
+    }
+}
+
+FUNCTION void multiply_tiles(total_blocks &blocks) {
     const int odd = THREAD_ID & 8;
     const int late = (THREAD_ID & 16) / 2;
     UNROLL for (int term = 0; term < DEPTH; term += 16) {
-        uint a[2][4];
-        pixel_tile.load(a[0], FIRST_LINE + odd, term + late);
-        pixel_tile.load(a[1], FIRST_LINE + 16 + odd, term + late);
+        uint a[LINE_BLOCKS][4];
+        UNROLL for (int m = 0; m < LINE_BLOCKS; m++) {
+            pixel_tile.load(a[m], FIRST_LINE + 16 * m + odd, term + late);
+        }
         UNROLL for (int n = 0; n < COLUMN_BLOCKS; n += 2) {
             uint b[4];
             weight_tile.load(b, FIRST_COLUMN + 8 * n + late, term + odd);
-            UNROLL for (int m = 0; m < 2; m++) {
+            UNROLL for (int m = 0; m < LINE_BLOCKS; m++) {
                 multiply_block<BRAIN>(blocks[m][n], a[m], b[0], b[1]);
                 multiply_block<BRAIN>(blocks[m][n + 1], a[m], b[2], b[3]);
             }
@@ -69,4 +97,5 @@ FUNCTION void multiply_tiles(float (&blocks)[2][COLUMN_BLOCKS][4]) {
     }
 }
 
-#define MULTIPLY(totals) multiply_tiles((float(&)[2][COLUMN_BLOCKS][4])totals);
+#define MULTIPLY(totals) multiply_tiles((total_blocks &)totals);
+#define ARRANGE(totals) arrange_totals(totals);

@@ -99,6 +99,7 @@ void tn_cuda_release(tn_backend_device *device, void *state);
 
 extern const tn_kernel tn_cuda_product;
 extern const tn_kernel tn_cuda_convolution;
+extern const tn_kernel tn_cuda_convolution_fusion;
 extern const tn_kernel tn_cuda_gather;
 extern const tn_kernel tn_cuda_scatter;
 extern const tn_kernel tn_cuda_attention;

@@ -100,7 +100,10 @@ void tn_convolution_add_direct(tn_template *stages, const tn_call *call) {
     tn_convolution_problem problem;
     tn_convolution_with_zeros(call, &problem);
     tn_convolution_define(stages, &problem);
-    const int32_t width = tn_convolution_define_lanes(stages, call, &problem).width;
+    const tn_convolution_lanes lanes = tn_convolution_define_lanes(stages, call, &problem);
+    const int32_t width = lanes.width;
+    tn_convolution_define_epilogue(stages, call,
+                                   lanes.cross_groups ? TN_AXIS_GROUP : TN_AXIS_CHANNEL, width);
     const int64_t *shape = problem.tensors[TN_RESPONSE].shape;
     const int64_t span = choose_span(stages, &problem);
     tn_template_constant(stages, "WRITES_FILTER", problem.written == TN_FILTER);

@@ -146,6 +146,7 @@ KERNEL {
         }
         UNROLL for (int s = 0; s < SPAN; s++) {
             if (HAS_POINT(s)) {
+                FINISH(totals, s * WIDTH, batch, group, feature, layer, row, tile * SPAN + s)
                 response_store(RESPONSE_AT(s), totals, s * WIDTH);
             }
         }

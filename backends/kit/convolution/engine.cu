@@ -29,6 +29,9 @@ FUNCTION int column_of_total(int i) {
     return int(THREAD_ID % uint(COLUMNS / 4)) * 4 + i % 4;
 }
 
+/* Puts the totals in the order that the two functions above describe. */
+#define ARRANGE(totals)
+
 #define MULTIPLY(totals)                                                                           \
     UNROLL for (int term = 0; term < DEPTH; term++) {                                              \
         UNROLL for (int i = 0; i < TOTALS; i++) {                                                  \

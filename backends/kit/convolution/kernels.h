@@ -8,6 +8,10 @@
 /* Whether the functions below take the call: its operands have one of those types, its result has
  * that type or f32, and every position fits an int. */
 bool tn_convolution_fits_kernels(const tn_call *call);
+/* The same for a CONVOLUTION_FUSION, which the direct kernel takes, and the tiled one if it has no
+ * more terms than this. */
+bool tn_convolution_fits_epilogue(const tn_dialect *dialect, const tn_call *call);
+enum { TN_CONVOLUTION_FEW_TERMS = 128 };
 double tn_convolution_multiplications(const tn_call *call);
 /* Whether it has one tap, and features next to each other. The core makes a plain product of such a
  * call if it is refused, and a product can have an epilogue. */
@@ -39,6 +43,7 @@ void tn_convolution_add_mending(tn_template *stages, const tn_call *call);
 
 /* ---- For those kernels ---- */
 
+bool tn_convolution_positions_fit(const tn_convolution_tensor *tensor);
 tn_region tn_convolution_region(const tn_call *call, const tn_convolution_tensor *tensor);
 
 /* Scratch memory for the f32 sums of several parts, each like the tensor. That gets their strides:
@@ -60,6 +65,14 @@ void tn_convolution_add_parts(tn_template *stages, const tn_call *call,
  *   PLACE(i, point, tap)                     where a tap lies in the spread image
  *   IS_ELEMENT(i, place)                     whether an element is there, rather than a zero */
 void tn_convolution_define(tn_template *stages, const tn_convolution_problem *problem);
+
+/* Defines the statement FINISH(totals, first, batch, group, feature, z, y, x). It applies the
+ * call's body, if it has one, to `width` totals from `first` on, which lie along the response's
+ * `axis`. */
+void tn_convolution_define_epilogue(tn_template *stages, const tn_call *call, int axis,
+                                    int32_t width);
+/* The most of `width` that it can take. */
+int32_t tn_convolution_epilogue_width(const tn_call *call, int axis, int32_t width);
 
 /* The features that a thread handles at once: `width` neighbours along the groups, or along the
  * features of a group. */

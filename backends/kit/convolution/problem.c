@@ -8,7 +8,7 @@ enum { LARGEST_POSITION = (1 << 30) + (1 << 29), LARGEST_STEP = 1 << 20, USUAL_W
 
 static const char *const capitals[] = {"IMAGE", "FILTER", "RESPONSE"};
 
-static bool positions_fit(const tn_convolution_tensor *tensor) {
+bool tn_convolution_positions_fit(const tn_convolution_tensor *tensor) {
     double reach = 0;
     double count = 1;
     for (int axis = 0; axis < TN_CONVOLUTION_AXES; axis++) {
@@ -40,9 +40,9 @@ bool tn_convolution_fits_kernels(const tn_call *call) {
             return false;
         }
     }
-    return positions_fit(&problem.tensors[TN_IMAGE]) &&
-           positions_fit(&problem.tensors[TN_FILTER]) &&
-           positions_fit(&problem.tensors[TN_RESPONSE]);
+    return tn_convolution_positions_fit(&problem.tensors[TN_IMAGE]) &&
+           tn_convolution_positions_fit(&problem.tensors[TN_FILTER]) &&
+           tn_convolution_positions_fit(&problem.tensors[TN_RESPONSE]);
 }
 
 bool tn_convolution_is_product(const tn_call *call) {

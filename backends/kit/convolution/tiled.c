@@ -8,7 +8,8 @@ enum {
     LINES = 128,
     VECTOR_BYTES = 16,
     WORKGROUPS_PER_UNIT = 4,
-    LEAST_STEPS_PER_PART = 8,
+    LEAST_STEPS_PER_PART = TN_CONVOLUTION_FEW_TERMS / 16,
+    COLUMNS_PER_FETCH = 32, /* cost as much as fetching the image once more */
 };
 
 static const char text[] = {
@@ -59,13 +60,30 @@ static void define_operands(tn_template *stages, const tn_call *call,
                         true);
 }
 
-static void define_target(tn_template *stages, tn_region region,
+static void define_target(tn_template *stages, const tn_call *call, tn_region region,
                           const tn_convolution_tensor *response, int32_t run) {
-    const int32_t width = response->shape[TN_AXIS_CHANNEL] % run == 0 ? run : 1;
+    const int axis = TN_AXIS_CHANNEL;
+    int32_t width = tn_convolution_epilogue_width(call, axis, run);
+    while (response->shape[axis] % width != 0 ||
+           width * (int32_t)tn_dtype_size(region.dtype) > VECTOR_BYTES ||
+           !tn_region_has_vectors(region, response->strides, TN_CONVOLUTION_AXES, axis, width)) {
+        width /= 2;
+    }
     tn_template_constant(stages, "TARGET_WIDTH", width);
-    tn_template_vectors(stages, "target", region, width, response->strides[TN_AXIS_CHANNEL],
-                        tn_region_has_vectors(region, response->strides, TN_CONVOLUTION_AXES,
-                                              TN_AXIS_CHANNEL, width));
+    tn_template_vectors(stages, "target", region, width, 1, true);
+    tn_convolution_define_epilogue(stages, call, axis, width);
+}
+
+/* A wider tile reads the image less often, but may lie further past the last feature. */
+static int32_t choose_columns(const tn_convolution_engine *engine, int64_t features) {
+    int32_t best = engine->least_columns;
+    for (int32_t columns = 2 * best; columns <= engine->most_columns; columns *= 2) {
+        if (tn_divide_up(features, columns) * (columns + COLUMNS_PER_FETCH) <
+            tn_divide_up(features, best) * (best + COLUMNS_PER_FETCH)) {
+            best = columns;
+        }
+    }
+    return best;
 }
 
 static int64_t choose_parts(const tn_dialect *dialect, int64_t tiles, int64_t steps) {
@@ -83,10 +101,7 @@ void tn_convolution_add_tiled(tn_template *stages, const tn_call *call,
     tn_convolution_as_written(call, &problem);
     const tn_convolution_tensor *filter = &problem.tensors[TN_FILTER];
     const tn_convolution_tensor result = problem.tensors[TN_RESPONSE];
-    int32_t columns = engine->least_columns;
-    while (columns < engine->most_columns && columns < result.shape[TN_AXIS_CHANNEL]) {
-        columns *= 2;
-    }
+    const int32_t columns = choose_columns(engine, result.shape[TN_AXIS_CHANNEL]);
     const int64_t tiles =
         tn_divide_up(result.shape[TN_AXIS_OUTER] * tn_convolution_points(&result), LINES) *
         tn_divide_up(result.shape[TN_AXIS_CHANNEL], columns) * result.shape[TN_AXIS_GROUP];
@@ -100,7 +115,7 @@ void tn_convolution_add_tiled(tn_template *stages, const tn_call *call,
     }
     tn_convolution_define(stages, &problem);
     define_operands(stages, call, &problem);
-    define_target(stages, target, &problem.tensors[TN_RESPONSE], engine->run);
+    define_target(stages, call, target, &problem.tensors[TN_RESPONSE], engine->run);
     tn_template_constant(stages, "LINES", LINES);
     tn_template_constant(stages, "COLUMNS", columns);
     tn_template_constant(stages, "DEPTH", engine->depth);

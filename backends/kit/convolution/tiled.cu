@@ -110,11 +110,13 @@ KERNEL {
             END_FOR
             BARRIER();
         }
+        ARRANGE(totals)
         UNROLL for (int i = 0; i < TOTALS; i += TARGET_WIDTH) {
             uint line = uint(line_tile * LINES + line_of_total(i));
             int feature = column_tile * COLUMNS + column_of_total(i);
             if (line < uint(BATCH * POINTS) && feature < FEATURES) {
                 TAKE_LINE(line);
+                FINISH(totals, i, batch, group, feature, point_0, point_1, point_2)
                 target_store(part * PART_STRIDE + batch * RESPONSE_OUTER + group * RESPONSE_GROUP +
                                  feature * RESPONSE_CHANNEL + point_0 * RESPONSE_STEP_0 +
                                  point_1 * RESPONSE_STEP_1 + point_2 * RESPONSE_STEP_2,

@@ -23,6 +23,7 @@ tn_code tn_vk_probe(tn_backend_device *device, uint32_t *out_arithmetic);
 extern const tn_kernel tn_vk_kernel;
 extern const tn_kernel tn_vk_indexed_fusion;
 extern const tn_kernel tn_vk_convolution;
+extern const tn_kernel tn_vk_convolution_fusion;
 extern const tn_kernel tn_vk_fusion_batch;
 extern const tn_kernel tn_vk_scatter_fusion;
 extern const tn_kernel tn_vk_key_sort;

@@ -133,6 +133,7 @@ const char *tn_vk_kernel_source(tn_backend_device *device, const tn_call *call, 
 const tn_kernel tn_vk_kernel = ROW(TN_OP_COPY, TN_OP_FUSION, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_fusion_batch = ROW(TN_OP_FUSION_BATCH, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_indexed_fusion = ROW(TN_OP_INDEXED_FUSION, 0, TN_ROLE_PRIMAL);
+const tn_kernel tn_vk_convolution_fusion = ROW(TN_OP_CONVOLUTION_FUSION, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_convolution = ROW(TN_OP_CONVOLUTION, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_scatter_fusion = ROW(TN_OP_SCATTER_FUSION, 0, TN_ROLE_PRIMAL);
 const tn_kernel tn_vk_key_sort = ROW(TN_OP_KEY_SORT, 0, TN_ROLE_PRIMAL);

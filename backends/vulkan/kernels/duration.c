@@ -81,6 +81,7 @@ static double count_operations(const tn_vk_traits *traits, const tn_call *call,
     }
     switch (call->op) {
     case TN_OP_CONVOLUTION:
+    case TN_OP_CONVOLUTION_FUSION:
         return convolution_operations(traits, call);
     case TN_OP_FUSION:
     case TN_OP_INDEXED_FUSION:

@@ -102,6 +102,9 @@ static bool convolves_in_tiles(const tn_vk_language *language, const tn_call *ca
 }
 
 static bool is_kit_convolution(const tn_vk_language *language, const tn_call *call) {
+    if (call->op == TN_OP_CONVOLUTION_FUSION) {
+        return true;
+    }
     return call->op == TN_OP_CONVOLUTION && (convolves_directly(language, call) ||
                                              !tn_vk_supports_convolution(&language->traits, call));
 }
@@ -135,6 +138,10 @@ bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
     }
     if (tn_is_attention(call)) {
         return tn_vk_supports_attention(&language->traits, call);
+    }
+    if (call->op == TN_OP_CONVOLUTION_FUSION) {
+        return count_angles(call) == 0 && tn_convolution_fits_epilogue(&language->dialect, call) &&
+               convolves_directly(language, call);
     }
     if (call->op == TN_OP_CONVOLUTION) {
         return convolves_directly(language, call) ||

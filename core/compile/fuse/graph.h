@@ -63,6 +63,7 @@ struct tn_fuse_node {
     /* As in a body's node, and a parameter's number. Kept here because the lowered node will have
      * left the cache. */
     int64_t immediate;
+    const tn_body *epilogue; /* of a CONVOLUTION_FUSION */
     tn_use *operands;
     tn_fuse_value *results;
     tn_group *group;
@@ -114,6 +115,7 @@ void tn_fuse_graph_build(tn_fuse_graph *graph);
 /* Lets assemblies fuse with their users where that is likely to pay. */
 void tn_fuse_assemblies(tn_fuse_graph *graph);
 void tn_fuse_epilogues(tn_fuse_graph *graph);
+void tn_fuse_convolutions(tn_fuse_graph *graph);
 /* Gives each node a group, and says which values are cut. It may be called again. */
 void tn_fuse_groups(tn_fuse_graph *graph);
 

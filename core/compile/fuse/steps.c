@@ -201,7 +201,8 @@ static tn_call *call_for(const planner *self, const tn_fuse_node *node) {
     const tn_node *lowered = node->lowered;
     const tn_call_maker *maker = &self->maker;
     tn_call *call =
-        node->kind == TN_KIND_CONTROL
+        node->epilogue ? tn_call_for_convolution_fusion(maker, lowered, node->epilogue)
+        : node->kind == TN_KIND_CONTROL
             ? tn_call_new(maker, node->op, lowered->def->name, node->operand_count,
                           lowered->result_count)
             : tn_call_for_node(maker, lowered, node->operand_count - lowered->operand_count);
@@ -423,6 +424,7 @@ static tn_status plan_steps(planner *self) {
     tn_fuse_graph_build(graph);
     if (!graph->arena.failed && tn_target_simplifies(graph->target) && graph->target->fuses) {
         tn_fuse_epilogues(graph);
+        tn_fuse_convolutions(graph);
         tn_fuse_assemblies(graph);
     }
     self->builder = (tn_body_builder){

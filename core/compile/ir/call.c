@@ -247,6 +247,28 @@ tn_call *tn_call_for_scatter_fusion(const tn_call_maker *maker, const tn_node *s
                      body);
 }
 
+tn_call *tn_call_for_convolution_fusion(const tn_call_maker *maker, const tn_node *node,
+                                        const tn_body *body) {
+    /* A product's batch axis, of extent 1, serves as the spatial one. */
+    static const int64_t rows_first[] = {1, 2, 0};
+    static const int64_t columns_first[] = {2, 1, 0};
+    const tn_attr of_product[] = {
+        TN_INTS("input_dimensions", rows_first, 3), TN_INTS("kernel_dimensions", columns_first, 3),
+        TN_INTS("output_dimensions", rows_first, 3), TN_INT("tf32", tn_node_int(node, "tf32"))};
+    const bool is_product = node->def->number == TN_OP_PRODUCT;
+    const tn_body_node **nodes =
+        TN_NEW(maker->arena, const tn_body_node *, (size_t)body->node_count);
+    for (int32_t i = 0; nodes && i < body->node_count; i++) {
+        nodes[i] = tn_arena_copy(maker->arena, body->nodes[i], 1, sizeof(tn_body_node));
+    }
+    tn_body copy = *body;
+    copy.nodes = nodes;
+    tn_call *call = tn_call_new(maker, TN_OP_CONVOLUTION_FUSION, "tenon.convolution_fusion",
+                                (size_t)body->parameter_count + 1, 1);
+    return with_body(maker->arena, call, is_product ? of_product : node->attrs,
+                     is_product ? TN_COUNT_OF(of_product) : node->attr_count, &copy);
+}
+
 tn_call *tn_call_for_lone_scatter(const tn_call_maker *maker, const tn_node *scatter) {
     tn_type updates = scatter->operands[2]->type;
     const tn_layout layouts[] = {{2, updates.shape, (const int64_t[]){1, 0}, 0},

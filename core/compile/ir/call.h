@@ -79,6 +79,9 @@ tn_call *tn_call_for_scatter_fusion(const tn_call_maker *maker, const tn_node *s
                                     const tn_body *body);
 /* Such a fusion that only loads dense indices and updates, to ask whether a plugin takes it. */
 tn_call *tn_call_for_lone_scatter(const tn_call_maker *maker, const tn_node *scatter);
+/* With its views unset, for a CONVOLUTION or a PRODUCT of two matrices. Copies the body. */
+tn_call *tn_call_for_convolution_fusion(const tn_call_maker *maker, const tn_node *node,
+                                        const tn_body *body);
 /* A fusion of this one elementwise op, iota, reduction or scan, on dense operands. */
 tn_call *tn_call_for_lone_fusion(const tn_call_maker *maker, const tn_node *node);
 /* The simplest indexed fusion, to ask whether a plugin takes any. */
