@@ -1,50 +1,68 @@
-/* Writes the atomic additions of a scatter fusion. A small target would have all threads queue for
- * a few addresses, so each workgroup first sums in shared memory, and adds that to the target once.
- */
+/* Writes the atomic updates of a scatter fusion. A small target would have all threads queue for a
+ * few addresses, so each workgroup first combines in shared memory, and updates the target once. */
 #include "backends/kit/emitter.h"
 
 #include <inttypes.h>
 
-static tn_dtype dtype_of(const tn_emitter *emitter) {
-    return emitter->nest->nodes[tn_nest_scatter(emitter->nest)->node].dtype;
+static const tn_nest_node *scatter_of(const tn_emitter *emitter) {
+    return &emitter->nest->nodes[tn_nest_scatter(emitter->nest)->node];
 }
 
 static int64_t count_elements(const tn_emitter *emitter) {
     return tn_nest_scatter(emitter->nest)->length * emitter->nest->target_width;
 }
 
-/* The bits that add nothing: -0 for a float. */
-static const char *nothing(const tn_emitter *emitter) {
-    return dtype_of(emitter) == TN_F32 ? "0x80000000u" : "0u";
+/* The bits of an update that changes nothing, which for a sum of floats is -0. */
+static uint32_t neutral_bits(const tn_emitter *emitter) {
+    const tn_nest_node *node = scatter_of(emitter);
+    return node->dtype == TN_F32 && node->immediate == TN_COMBINE_SUM
+               ? UINT32_C(0x80000000)
+               : (uint32_t)tn_combiner_identity((tn_combiner)node->immediate, node->dtype);
 }
 
-static tn_phrase sum_of(const tn_emitter *emitter, const char *a, const char *b) {
-    return dtype_of(emitter) == TN_F32
-               ? tn_phrase_of("f32_bits(f32_from_bits(%s) + f32_from_bits(%s))", a, b)
-               : tn_phrase_of("%s + %s", a, b);
+/* From bits to bits. */
+static tn_phrase combined(const tn_emitter *emitter, const char *a, const char *b) {
+    const tn_nest_node *node = scatter_of(emitter);
+    const tn_phrase values[] = {tn_from_bits(node->dtype, a), tn_from_bits(node->dtype, b)};
+    tn_phrase result =
+        tn_expression(tn_combiner_op((tn_combiner)node->immediate), node->dtype, node->dtype, 0,
+                      (const char *const[]){values[0].text, values[1].text, NULL});
+    return tn_to_bits(node->dtype, result.text);
 }
 
-static void write_global_addition(tn_emitter *emitter, const char *element, const char *bits) {
-    int32_t access = emitter->nest->access_count - 1;
-    LINE(dtype_of(emitter) == TN_F32 ? "add_atomically_f32(p%d + %s * 4ul, f32_from_bits(%s));"
-                                     : "add_atomically_u32(p%d + %s * 4ul, %s);",
-         access, element, bits);
-}
-
-/* Few devices add floats in shared memory. In each round of the loop some thread succeeds. */
-static void write_shared_addition(tn_emitter *emitter) {
-    int32_t copies = emitter->schedule->private_copies;
-    LINE("uint word = (uint(element) + e) * %du + THREAD_ID %% %du;", copies, copies);
-    if (dtype_of(emitter) != TN_F32) {
-        LINE("shared_add(exchange[word], updates[e]);");
-        return;
-    }
-    LINE("uint seen = exchange[word], expected;");
+/* For what devices have no instruction for. In each round of the loop some thread succeeds. */
+static void write_swapping(tn_emitter *emitter, const char *first, const char *swap,
+                           const char *place, const char *bits) {
+    LINE("uint seen = %s, expected;", first);
     LINE("do {");
     LINE("expected = seen;");
-    LINE("seen = shared_compare_swap(exchange[word], expected, %s);",
-         sum_of(emitter, "expected", "updates[e]").text);
+    LINE("uint wanted = %s;", combined(emitter, "expected", bits).text);
+    LINE("if (wanted != expected) { seen = %s(%s, expected, wanted); }", swap, place);
     LINE("} while (seen != expected);");
+}
+
+static void write_global_update(tn_emitter *emitter, const char *bits) {
+    const tn_nest_node *node = scatter_of(emitter);
+    LINE("u64 address = p%d + u64(element) * 4ul;", emitter->nest->access_count - 1);
+    if (node->immediate != TN_COMBINE_SUM) {
+        write_swapping(emitter, "load_32(address)", "compare_swap", "address", bits);
+    } else if (node->dtype == TN_F32) {
+        LINE("add_atomically_f32(address, f32_from_bits(%s));", bits);
+    } else {
+        LINE("add_atomically_u32(address, %s);", bits);
+    }
+}
+
+static void write_shared_update(tn_emitter *emitter) {
+    const tn_nest_node *node = scatter_of(emitter);
+    int32_t copies = emitter->schedule->private_copies;
+    LINE("uint word = (uint(element) + e) * %du + THREAD_ID %% %du;", copies, copies);
+    if (node->immediate == TN_COMBINE_SUM && node->dtype != TN_F32) {
+        LINE("shared_add(exchange[word], updates[e]);");
+    } else {
+        write_swapping(emitter, "exchange[word]", "shared_compare_swap", "exchange[word]",
+                       "updates[e]");
+    }
 }
 
 void tn_emit_scatter_start(tn_emitter *emitter) {
@@ -73,10 +91,10 @@ void tn_emit_scatter_end(tn_emitter *emitter) {
     LINE("u64 element = row * %" PRId64 "ul + u64(at%d);", nest->target_width, access);
     if (emitter->schedule->private_copies) {
         LINE("UNROLL for (uint e = 0u; e < %du; e++) {", width);
-        write_shared_addition(emitter);
+        write_shared_update(emitter);
         LINE("}");
     } else if (width == 1) {
-        write_global_addition(emitter, "element", "updates[0]");
+        write_global_update(emitter, "updates[0]");
     } else {
         LINE("add_atomically_f32x4(p%d + element * 4ul, uvec4(updates[0], updates[1], updates[2], "
              "updates[3]));",
@@ -89,7 +107,7 @@ void tn_emit_private_start(tn_emitter *emitter) {
     emitter->shared_words = (int32_t)count_elements(emitter) * emitter->schedule->private_copies;
     LINE("for (uint word = THREAD_ID; word < %du; word += WORKGROUP_SIZE) {",
          emitter->shared_words);
-    LINE("exchange[word] = %s;", nothing(emitter));
+    LINE("exchange[word] = 0x%xu;", neutral_bits(emitter));
     LINE("}");
     LINE("BARRIER();");
 }
@@ -102,10 +120,11 @@ void tn_emit_private_end(tn_emitter *emitter) {
     LINE("uint bits = exchange[element * %du];", copies);
     LINE("for (uint copy = 1u; copy < %du; copy++) {", copies);
     LINE("bits = %s;",
-         sum_of(emitter, "bits", tn_phrase_of("exchange[element * %du + copy]", copies).text).text);
+         combined(emitter, "bits", tn_phrase_of("exchange[element * %du + copy]", copies).text)
+             .text);
     LINE("}");
-    LINE("if (bits != %s) {", nothing(emitter));
-    write_global_addition(emitter, "u64(element)", "bits");
+    LINE("if (bits != 0x%xu) {", neutral_bits(emitter));
+    write_global_update(emitter, "bits");
     LINE("}");
     LINE("}");
 }

@@ -71,10 +71,13 @@ static bool has_too_many_pieces(const tn_call *call, const tn_body *body) {
 }
 
 /* Atomic additions of f32 flush subnormals, so they serve only where one launch cannot sort. */
-static bool adds_atomically(const tn_dialect *dialect, const tn_call *call) {
+static bool scatters_atomically(const tn_dialect *dialect, const tn_call *call) {
     enum { FEW_UPDATES = 2048 };
     const tn_view *target = call->results[0];
-    return tn_call_int(call, "combiner") == TN_COMBINE_SUM && has_type(dialect, target->dtype) &&
+    int64_t combiner = tn_call_int(call, "combiner");
+    return (combiner == TN_COMBINE_SUM || combiner == TN_COMBINE_MAX ||
+            combiner == TN_COMBINE_MIN) &&
+           has_type(dialect, target->dtype) &&
            (dialect->atomic_dtypes & TN_DTYPE_BIT(target->dtype)) &&
            !(call->flags & TN_CALL_EXTENTS_VARY) && target->shape[1] <= INT32_MAX &&
            tn_fusion_points(call) / target->shape[1] > FEW_UPDATES;
@@ -92,7 +95,7 @@ bool tn_generator_supports(const tn_dialect *dialect, const tn_call *call) {
     }
     const tn_body *body = tn_is_fusion(call) ? tn_call_body(call, "body") : NULL;
     if (!body || has_too_many_pieces(call, body) ||
-        (call->op == TN_OP_SCATTER_FUSION && !adds_atomically(dialect, call))) {
+        (call->op == TN_OP_SCATTER_FUSION && !scatters_atomically(dialect, call))) {
         return false;
     }
     int64_t accesses = call->result_count;

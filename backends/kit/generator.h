@@ -21,6 +21,7 @@
  *
  *   add_atomically_u32(u64, uint), add_atomically_f32(u64, float)
  *   add_atomically_f32x4(u64, uvec4)   if it `adds_vectors`; takes the bits
+ *   compare_swap(u64, expected, uint)   gives the old word
  *   shared_compare_swap(word, expected, uint)   gives the old word
  *
  * Sorts are quicker if 32 neighbouring threads share a subgroup, and the prelude has the macros
@@ -47,11 +48,10 @@ typedef struct tn_dialect {
     uint32_t workgroup_limit;   /* per launch */
     uint32_t compute_units;     /* each is kept busy by about 1,024 threads */
     uint32_t argument_limit;
-    uint32_t longest_walk; /* turns of a thread's loop over a row, which is cut to fit; 0: any */
-    uint32_t shared_bytes; /* that a kernel may declare; 0 for 16 KiB, the least */
-    uint64_t
-        atomic_dtypes; /* of f32, i32 and u32, those that a scatter fusion may add in any order */
-    bool adds_vectors; /* of f32 atomically, in one instruction */
+    uint32_t longest_walk;  /* turns of a thread's loop over a row, which is cut to fit; 0: any */
+    uint32_t shared_bytes;  /* that a kernel may declare; 0 for 16 KiB, the least */
+    uint64_t atomic_dtypes; /* of f32, i32 and u32, those that scatters may update in any order */
+    bool adds_vectors;      /* of f32 atomically, in one instruction */
 } tn_dialect;
 
 typedef enum tn_argument_kind {

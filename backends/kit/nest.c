@@ -109,7 +109,8 @@ static void add_scatter(tn_nest *nest, const tn_call *call, int32_t row, int32_t
     int32_t node = add_node(nest, (tn_nest_node){.op = TN_OP_SCATTER_FUSION,
                                                  .dtype = target->dtype,
                                                  .operand_count = 2,
-                                                 .operands = {row, update}});
+                                                 .operands = {row, update},
+                                                 .immediate = tn_call_int(call, "combiner")});
     tn_access *access =
         tn_nest_add_access(nest, (tn_argument){TN_ARGUMENT_RESULT, 0, 0}, node, true);
     access->length = target->shape[0];

@@ -365,6 +365,7 @@ static bool runs_along_kept(const tn_nest *nest) {
 static bool scatters_vectors(const tn_dialect *dialect, const tn_nest *nest, int32_t width) {
     const tn_access *target = tn_nest_scatter(nest);
     return dialect->adds_vectors && width == 4 && nest->nodes[target->node].dtype == TN_F32 &&
+           nest->nodes[target->node].immediate == TN_COMBINE_SUM &&
            tn_access_piece(nest, target, nest->rank - 1, width) == width;
 }
 

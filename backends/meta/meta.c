@@ -11,19 +11,21 @@ struct tn_backend_device {
 static const tn_host *host;
 static tn_backend_device the_device;
 
-/* The scatters that a GPU makes with atomic additions. */
-static bool adds_many_words(const tn_call *call) {
+/* The scatters that a GPU makes with atomic updates. */
+static bool updates_many_words(const tn_call *call) {
     enum { FEW_UPDATES = 2048 };
     tn_view nest = {0};
     nest.shape = tn_call_ints(call, "shape", &nest.rank);
-    return tn_call_int(call, "combiner") == TN_COMBINE_SUM &&
+    int64_t combiner = tn_call_int(call, "combiner");
+    return (combiner == TN_COMBINE_SUM || combiner == TN_COMBINE_MAX ||
+            combiner == TN_COMBINE_MIN) &&
            tn_dtype_size(call->results[0]->dtype) == sizeof(uint32_t) &&
            tn_view_count(&nest) / call->results[0]->shape[1] > FEW_UPDATES;
 }
 
 static int32_t supports(tn_backend_device *device, const tn_call *call) {
     (void)device;
-    if (call->op == TN_OP_SCATTER_FUSION && !adds_many_words(call)) {
+    if (call->op == TN_OP_SCATTER_FUSION && !updates_many_words(call)) {
         return 0;
     }
     if (call->op == TN_OP_CONVOLUTION_FUSION && tn_call_int(call, "feature_group_count") <= 1) {

@@ -164,6 +164,48 @@ static void nested(conform_trial *trial) {
     }
 }
 
+static void keep_first(tn_graph *graph, const tn_value *arguments, tn_value *out_results,
+                       void *context) {
+    (void)graph;
+    (void)context;
+    out_results[0] = arguments[0];
+}
+
+static void mix_both(tn_graph *graph, const tn_value *arguments, tn_value *out_results,
+                     void *context) {
+    (void)graph;
+    (void)context;
+    out_results[0] = mix(arguments[0], arguments[1]);
+}
+
+static void add_rotated(tn_graph *graph, const tn_value *arguments, tn_value *out_results,
+                        void *context) {
+    (void)graph;
+    (void)context;
+    out_results[0] = tn_add(rotated(arguments[0]), arguments[1]);
+}
+
+/* The index is out of range on either side in some steps. */
+static void branching_step(tn_graph *graph, const tn_value *arguments, tn_value *out_results,
+                           void *context) {
+    (void)graph;
+    (void)context;
+    static const tn_function branches[] = {keep_first, mix_both, add_rotated};
+    tn_case(arguments[2], branches, TN_COUNT_OF(branches), NULL, arguments, 2, out_results, 1);
+    out_results[1] = out_results[0];
+}
+
+static void branches(conform_trial *trial) {
+    loop_form form = form_of(trial);
+    tn_value first = conform_within(trial, 99, TN_SHAPE(form.width));
+    const tn_value sequences[] = {
+        conform_within(trial, 99, TN_SHAPE(form.steps, form.width)),
+        conform_operand(trial, (tn_type){TN_I32, 1, &form.steps}, (tn_domain){-1, 3, false})};
+    tn_value results[2];
+    tn_scan(branching_step, NULL, &first, 1, sequences, 2, NULL, results, 2);
+    output_all(trial, results, 2);
+}
+
 #define TYPES (TN_DTYPE_BIT(TN_I32) | TN_DTYPE_BIT(TN_I8) | TN_DTYPE_BIT(TN_I64))
 
 static const conform_family families[] = {
@@ -172,6 +214,7 @@ static const conform_family families[] = {
     {"slices", slices, &conform_dense, TYPES, 4, TN_DTYPE_BIT(TN_I32), 2},
     {"swaps", swaps, &conform_dense, TYPES, 4, TN_DTYPE_BIT(TN_I32), 3},
     {"until", until, &conform_dense, TYPES, 4, TN_DTYPE_BIT(TN_I32), 2},
+    {"branches", branches, &conform_dense, TYPES, 2, TN_DTYPE_BIT(TN_I32), 1},
     {"nested", nested, &conform_dense, TYPES, 2, TN_DTYPE_BIT(TN_I32), 1},
 };
 

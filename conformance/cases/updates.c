@@ -51,6 +51,23 @@ static void scattered_sums(conform_trial *trial) {
     trial->data_sets = 1;
 }
 
+/* Of the variant's values, which may be special ones. */
+static void scattered_extremes(conform_trial *trial) {
+    int64_t form = trial->origin->parameter;
+    int64_t count = conform_up_to(trial, scatters[form].count);
+    int64_t height = conform_up_to(trial, scatters[form].height);
+    int64_t width = conform_up_to(trial, scatters[form].width);
+    tn_dtype dtype = trial->sampler.dtype;
+    tn_value table =
+        conform_operand(trial, (tn_type){dtype, 2, (int64_t[]){height, width}}, (tn_domain){0});
+    tn_value updates =
+        conform_operand(trial, (tn_type){dtype, 2, (int64_t[]){count, width}}, (tn_domain){0});
+    tn_value rows = rows_of(trial, scatters[form].index, count, height);
+    conform_output(trial, tn_scatter_rows(table, rows, updates, TN_COMBINE_MAX));
+    conform_output(trial, tn_scatter_rows(table, rows, tn_neg(updates), TN_COMBINE_MIN));
+    trial->data_sets = 1;
+}
+
 /* A place that gets only -0, or nothing, keeps its -0. The rows of the updates have two axes. */
 static void scattered_zeros(conform_trial *trial) {
     int64_t count = conform_up_to(trial, trial->origin->parameter ? 20000 : 2100);
@@ -105,9 +122,14 @@ static void pairs(conform_trial *trial) {
 #define F32 TN_DTYPE_BIT(TN_F32)
 #define I32 TN_DTYPE_BIT(TN_I32)
 
+static const conform_variant special = {.name = "special", .values = CONFORM_SPECIAL};
+
 static const conform_family families[] = {
     {"scattered_sums", scattered_sums, &conform_dense, F32 | I32, 8, F32 | I32, 2},
     {"scattered_sums", scattered_sums, &conform_mixed, F32 | TN_DTYPE_BIT(TN_I64), 4, 0, 0},
+    {"scattered_extremes", scattered_extremes, &conform_dense, F32 | I32 | TN_DTYPE_BIT(TN_U32), 4,
+     I32, 2},
+    {"scattered_extremes", scattered_extremes, &special, F32, 4, F32, 1},
     {"scattered_zeros", scattered_zeros, &conform_dense, F32, 2, F32, 2},
     {"boxes", boxes, &conform_dense, F32 | I32 | TN_DTYPE_BIT(TN_BF16), 2, F32, 1},
     {"boxes", boxes, &conform_mixed, F32 | TN_DTYPE_BIT(TN_I8), 2, 0, 0},

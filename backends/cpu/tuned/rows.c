@@ -157,6 +157,30 @@ static void scatter_stripes(const void *context, char *workspace, int64_t begin,
     }
 }
 
+/* Sums of single elements, as in a histogram, for which a call for each would be most of the time.
+ */
+#define ADD_ELEMENTS(name, type)                                                                   \
+    static void name(const row_job *job) {                                                         \
+        const row_job own = *job;                                                                  \
+        for (int64_t position = 0; position < own.count; position++) {                             \
+            const int64_t index = index_at(&own, position);                                        \
+            if ((uint64_t)index < (uint64_t)own.table_rows) {                                      \
+                *(type *)(own.table + index * own.table_pitch) +=                                  \
+                    *(const type *)(own.rows + position * own.rows_pitch);                         \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+ADD_ELEMENTS(add_elements_32, uint32_t)
+ADD_ELEMENTS(add_elements_64, uint64_t)
+ADD_ELEMENTS(add_elements_f32, float)
+ADD_ELEMENTS(add_elements_f64, double)
+
+static void (*const element_adders[CPU_TYPE_COUNT])(const row_job *job) = {
+    [TN_I32] = add_elements_32, [TN_U32] = add_elements_32,  [TN_I64] = add_elements_64,
+    [TN_U64] = add_elements_64, [TN_F32] = add_elements_f32, [TN_F64] = add_elements_f64,
+};
+
 static int32_t supports_scatter(tn_backend_device *device, const tn_call *call) {
     (void)device;
     const int64_t combiner = tn_call_int(call, "combiner");
@@ -167,7 +191,13 @@ static int32_t supports_scatter(tn_backend_device *device, const tn_call *call) 
 static tn_code launch_scatter(tn_backend_device *device, const tn_call *call, void *state) {
     (void)state;
     row_job job = describe_job(call->results[0], call->operands[1], call->operands[2]);
-    job.combine = find_combiner(call->results[0]->dtype, tn_call_int(call, "combiner"));
+    const tn_dtype dtype = call->results[0]->dtype;
+    const int64_t combiner = tn_call_int(call, "combiner");
+    if (job.width == 1 && combiner == TN_COMBINE_SUM && element_adders[dtype]) {
+        element_adders[dtype](&job);
+        return TN_OK;
+    }
+    job.combine = find_combiner(dtype, combiner);
     /* Every stripe reads all the indices, which pays only when the rows are the larger part. */
     const int32_t threads = job.row_bytes >= CPU_CACHE_LINE ? threads_for_job(device, &job) : 1;
     job.stripes = threads > 1 ? 4 * (int64_t)threads : 1;

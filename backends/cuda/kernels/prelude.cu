@@ -102,6 +102,7 @@ FUNCTION void add_atomically_f32x4(u64 address, uvec4 v) {
 #endif
 }
 
+#define compare_swap(address, expected, x) atomicCAS(&AT(uint, address), expected, x)
 #define shared_add(word, x) atomicAdd(&(word), x)
 #define shared_compare_swap(word, expected, x) atomicCAS(&(word), expected, x)
 #define shuffle_xor(x, distance) __shfl_xor_sync(0xffffffffu, x, distance)

@@ -75,6 +75,7 @@ POINTER(16) Input128 { readonly uvec4 value; };
 POINTER(4) Summand32 { float value; };
 #define add_atomically_u32(address, x) atomicAdd(Bits32(address).value, x)
 #define add_atomically_f32(address, x) atomicAdd(Summand32(address).value, x)
+#define compare_swap(address, expected, x) atomicCompSwap(Bits32(address).value, expected, x)
 #define shared_add atomicAdd
 #define shared_compare_swap atomicCompSwap
 

@@ -197,10 +197,12 @@ static bool lies_on_whole(const tn_fuse_node *assembly) {
 /* A fused assembly computes every piece at every point. So a large concatenation that must be
  * stored anyway is better off with a kernel for each piece. */
 void tn_fuse_assemblies(tn_fuse_graph *graph) {
+    enum { SMALL_IN_A_LOOP = 1 << 18 };
+    int64_t small = graph->lowered->is_repeated ? SMALL_IN_A_LOOP : TN_SMALL_COUNT;
     for (size_t i = 0; i < graph->node_count; i++) {
         tn_fuse_node *node = &graph->nodes[i];
         if (node->kind == TN_KIND_ASSEMBLE && has_plain_pieces(node) &&
-            (!node->results->is_pinned || node->results->count <= TN_SMALL_COUNT ||
+            (!node->results->is_pinned || node->results->count <= small ||
              count_data_pieces(node) == 1 || lies_on_whole(node)) &&
             takes_loads(graph)) {
             node->kind = TN_KIND_FUSIBLE;

@@ -20,7 +20,8 @@ enum {
     /* For a piece of an assembly, which is computed at every point and for every use. */
     PIECE_NODES = 32,
     SOLE_PIECE_NODES = 96,
-    COSTLY_NODES = 8, /* what a costly op counts for there */
+    COSTLY_NODES = 8,  /* what a costly op counts for there */
+    SCALAR_NODES = 32, /* for a scalar in a loop, which each of its users computes */
     RECENT_GROUPS = 8,
     /* Of unrelated groups that are merged to save a launch. More take long to compile, which is not
      * worth it where like groups can be batched. */
@@ -127,9 +128,22 @@ static bool may_gather_again(const tn_fuse_node *gather) {
            !table->overwritten_at && !table->is_updated;
 }
 
-/* In a loop, a kernel of its own for a scalar costs more than computing that in each user. */
+/* What is left of `budget` after the nodes that computing the value would take, or below 0. */
+static int64_t spend_on(const tn_fuse_value *value, int64_t budget) {
+    if (tn_is_scalar_constant(value) || must_be_loaded(value)) {
+        return budget - !tn_is_scalar_constant(value);
+    }
+    budget -= value->node->is_cheap ? 1 : COSTLY_NODES;
+    for (size_t i = 0; budget >= 0 && i < value->node->operand_count; i++) {
+        budget = spend_on(value->node->operands[i].value, budget);
+    }
+    return budget;
+}
+
+/* In a loop, a kernel of its own for a scalar costs more than a few ops in each user. */
 static bool is_loop_scalar(const grouping *state, const tn_fuse_value *value) {
-    return value->count == 1 && state->graph->lowered->is_repeated;
+    return value->count == 1 && state->graph->lowered->is_repeated &&
+           spend_on(value, SCALAR_NODES) >= 0;
 }
 
 /* The bytes that it costs to have `value` in a kernel. Leaves its choices in the notes. */
@@ -151,7 +165,8 @@ static double weigh(grouping *state, tn_fuse_value *value, bool is_repeated, boo
         return value->overwritten_at && value->overwritten_at < state->time ? 3 * bytes : bytes;
     }
     double stored = bytes * (1 + 1.0 / value->uses);
-    is_repeated &= !is_loop_scalar(state, value);
+    bool is_scalar = is_loop_scalar(state, value);
+    is_repeated &= !is_scalar;
     state->budget -= budget_for(value, is_repeated);
     /* What nothing else needs is simply moved here, as long as its inputs live no longer for it. */
     is_sole_user &= value->uses == 1 && !is_repeated && is_open(state, tn_group_of(node));
@@ -170,8 +185,7 @@ static double weigh(grouping *state, tn_fuse_value *value, bool is_repeated, boo
      * unless its group has a reduction and so is launched anyway. */
     bool is_row_index = is_repeated && value->count > 1 && !tn_dtype_is_float(value->type.dtype) &&
                         tn_group_of(node)->space.n == 1;
-    notes->prefers_store =
-        !is_sole_user && !is_row_index && !is_loop_scalar(state, value) && computed >= stored;
+    notes->prefers_store = !is_sole_user && !is_row_index && !is_scalar && computed >= stored;
     return fmin(computed, stored);
 }
 
@@ -234,18 +248,6 @@ static void settle(grouping *state, tn_group *group, const tn_use *use, tn_relat
         settle(state, group, &value->node->operands[i],
                value->node->is_indirect ? TN_OTHER : relation, spread);
     }
-}
-
-/* What is left of `budget` after the nodes that computing the value would take, or below 0. */
-static int64_t spend_on(const tn_fuse_value *value, int64_t budget) {
-    if (tn_is_scalar_constant(value) || must_be_loaded(value)) {
-        return budget - !tn_is_scalar_constant(value);
-    }
-    budget -= value->node->is_cheap ? 1 : COSTLY_NODES;
-    for (size_t i = 0; budget >= 0 && i < value->node->operand_count; i++) {
-        budget = spend_on(value->node->operands[i].value, budget);
-    }
-    return budget;
 }
 
 static bool may_compute(const tn_fuse_node *node, const tn_use *use) {

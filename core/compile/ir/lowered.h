@@ -66,6 +66,7 @@ typedef struct tn_control {
     int64_t repeats;
     const int32_t *tied_results; /* for each operand, the result that overwrites it, or -1 */
     TN_VECTOR(tn_slot_window) windows;
+    bool may_fail;    /* its last result is the first failure of an assertion in a body */
     bool may_overrun; /* steps after the condition has failed change no result that is used */
 } tn_control;
 

@@ -412,7 +412,8 @@ tn_control *tn_lower_control(tn_lowering *lowering, const tn_node *node, tn_valu
     if (graph->error) {
         return NULL;
     }
-    add_results(&state, thread_failure(&state, failures) ? failures : NULL);
+    state.control->may_fail = thread_failure(&state, failures);
+    add_results(&state, state.control->may_fail ? failures : NULL);
     keep_node(&state, out_results);
     return state.control;
 }

@@ -1,5 +1,6 @@
-/* The forms that a loop can be lowered in, and the two that need no file of their own: a short loop
- * is unrolled, and a loop with a condition is made safe to run past its end. */
+/* The forms that a loop can be lowered in, and those that need no file of their own: a short loop
+ * is unrolled, a cheap branch in a loop becomes selects, and a loop with a condition is made safe
+ * to run past its end. The last two spare a device with a queue the host's wait in each step. */
 #include "core/compile/lower/lowering.h"
 #include "core/ops/control/bodies.h"
 
@@ -9,6 +10,7 @@ enum {
     MOST_UNROLLED_STEPS = 32,
     MOST_UNROLLED_OPS = 512,
     MOST_SHARED_TENSORS = 2,
+    MOST_CHOSEN_OPS = 256,
     SMALL_COUNT = 1 << 14,
     /* Beyond these, waiting for the condition costs little beside a step, or less than a select. */
     MOST_OVERRUN_LAUNCHES = 128,
@@ -21,15 +23,42 @@ static bool is_free(const tn_node *node) {
            op == TN_OP_STOP_GRADIENT;
 }
 
+static bool is_small(tn_value value) {
+    return tn_shape_is_known(value->type) && tn_type_count(value->type) <= SMALL_COUNT;
+}
+
 static bool is_likely_to_fuse(const tn_node *node) {
     tn_op op = node->def->number;
     return node->def->flags & TN_OP_ELEMENTWISE || op == TN_OP_IOTA || op == TN_OP_GATHER ||
            op == TN_OP_ROW_GATHER || op == TN_OP_DYNAMIC_SLICE || op == TN_OP_CONCATENATE;
 }
 
+/* Whether all branches together cost less than the host's wait for the index would. */
+static bool is_cheap_choice(const tn_node *node) {
+    size_t ops = 0;
+    for (size_t i = 0; i < node->attr_count; i++) {
+        const tn_block *branch = node->attrs[i].block;
+        ops += branch->results.count;
+        for (size_t j = 0; j < branch->nodes.count; j++) {
+            const tn_node *inner = branch->nodes.items[j];
+            if (!is_free(inner) && !(is_likely_to_fuse(inner) && is_small(inner->results))) {
+                return false;
+            }
+            ops += !is_free(inner);
+        }
+    }
+    for (size_t i = 0; i < node->result_count; i++) {
+        if (!is_small(&node->results[i])) {
+            return false;
+        }
+    }
+    return ops <= MOST_CHOSEN_OPS;
+}
+
 static double estimate_node_launches(const tn_node *node) {
     tn_op op = node->def->number;
-    if (op == TN_OP_WHILE || op == TN_OP_CASE || node->def->run_on_host) {
+    if (op == TN_OP_WHILE || (op == TN_OP_CASE && !is_cheap_choice(node)) ||
+        node->def->run_on_host) {
         return INFINITY;
     }
     if (op == TN_OP_REPEAT || op == TN_OP_SCAN) {
@@ -83,7 +112,7 @@ static bool is_worth_unrolling(const tn_block *body, int64_t steps) {
             return false;
         }
         ops++;
-        shared_tensors += !is_varying[i] && tn_type_count(node->results->type) > SMALL_COUNT;
+        shared_tensors += !is_varying[i] && !is_small(node->results);
     }
     return is_varying && steps <= MOST_UNROLLED_STEPS && steps * ops <= MOST_UNROLLED_OPS &&
            shared_tensors <= MOST_SHARED_TENSORS;
@@ -103,10 +132,38 @@ static bool lower_unrolled(tn_lowering *lowering, const tn_node *loop, tn_value 
     return true;
 }
 
+/* ---- Branches in a loop ---- */
+
+bool tn_lower_as_selects(tn_lowering *lowering, const tn_node *branch, tn_value *out_results) {
+    tn_graph *graph = lowering->graph;
+    const tn_target *target = lowering->shared->target;
+    if (!lowering->lowered.is_repeated || !lowering->shared->fuses || !target->fuses ||
+        !target->device->replay.begin || !is_cheap_choice(branch)) {
+        return false;
+    }
+    tn_value *chosen = TN_GRAPH_NEW(graph, tn_value, branch->result_count);
+    tn_block *scratch = tn_block_begin(graph);
+    /* An index out of range takes the last branch. */
+    for (size_t i = branch->attr_count; scratch && i-- > 0;) {
+        const tn_attr *body = &branch->attrs[i];
+        tn_value is_taken = tn_compare_scalar(branch->operands[0], TN_EQ, (double)i);
+        tn_block_inline(graph, body->block, branch->operands + tn_body_first_capture(branch, body),
+                        chosen);
+        for (size_t j = 0; j < branch->result_count; j++) {
+            out_results[j] = i + 1 == branch->attr_count
+                                 ? chosen[j]
+                                 : tn_where(is_taken, chosen[j], out_results[j]);
+        }
+    }
+    tn_lower_scratch(lowering, scratch, out_results, branch->result_count);
+    return true;
+}
+
 /* ---- Running past the end ----
  *
  * The loop carries its condition as one more value. Once that is false it stays so, and the results
- * that anything reads stay as they are. The others may become nonsense, which no op minds. */
+ * that anything reads stay as they are. The others may become nonsense, which no built-in op minds.
+ */
 
 typedef struct guarded_loop {
     const tn_node *loop;
@@ -119,6 +176,19 @@ static bool needs_guard(const guarded_loop *self, size_t result) {
            body->results.items[result] != body->parameters.items[result];
 }
 
+/* A user's kernel may count on its operands making sense. */
+static bool has_custom_op(const tn_node *node) {
+    for (size_t i = 0; i < node->attr_count; i++) {
+        const tn_block *body = node->attrs[i].kind == TN_ATTR_BLOCK ? node->attrs[i].block : NULL;
+        for (size_t j = 0; body && j < body->nodes.count; j++) {
+            if (has_custom_op(body->nodes.items[j])) {
+                return true;
+            }
+        }
+    }
+    return node->def->number == TN_OP_CUSTOM;
+}
+
 static bool may_overrun(const tn_lowering *lowering, const guarded_loop *self) {
     const tn_target *target = lowering->shared->target;
     const tn_block *condition = tn_node_block(self->loop, "cond");
@@ -129,7 +199,7 @@ static bool may_overrun(const tn_lowering *lowering, const guarded_loop *self) {
         bytes += needs_guard(self, i) ? (double)tn_type_count(type) * tn_dtype_size(type.dtype) : 0;
     }
     return target->replays && target->device->replay.begin && !self->loop->has_effects &&
-           bytes <= MOST_OVERRUN_BYTES &&
+           !has_custom_op(self->loop) && bytes <= MOST_OVERRUN_BYTES &&
            tn_estimate_launches(condition) + tn_estimate_launches(body) <= MOST_OVERRUN_LAUNCHES;
 }
 
@@ -176,7 +246,8 @@ static bool lower_guarded(tn_lowering *lowering, const tn_node *loop, const bool
         tn_lower_new_loop(lowering, TN_OP_WHILE, state, count,
                           TN_ATTRS(TN_BLOCK("cond", test), TN_BLOCK("body", step)), state);
     if (control) {
-        control->may_overrun = true;
+        /* Guards become assertions only as they are lowered, and nonsense would fail them. */
+        control->may_overrun = !control->may_fail && !control->node.has_effects;
         memcpy(out_results, state, loop->result_count * sizeof(tn_value));
     }
     return true;

@@ -78,7 +78,9 @@ static bool lower_own_op(tn_lowering *lowering, tn_node *node, const bool *is_us
         tn_lower_loop(lowering, node, is_used, out_results);
         return true;
     case TN_OP_CASE:
-        tn_lower_control(lowering, node, out_results);
+        if (!tn_lower_as_selects(lowering, node, out_results)) {
+            tn_lower_control(lowering, node, out_results);
+        }
         return true;
     default:
         if (node->def->run_on_host) {

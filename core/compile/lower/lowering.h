@@ -87,6 +87,8 @@ void tn_lower_loop(tn_lowering *lowering, const tn_node *loop, const bool *is_us
 tn_control *tn_lower_new_loop(tn_lowering *lowering, tn_op op, const tn_value *operands,
                               size_t operand_count, const tn_attr *attrs, size_t attr_count,
                               tn_value *out_results);
+/* Lowers a CASE in a loop whose branches are all cheap as those and selects. False for others. */
+bool tn_lower_as_selects(tn_lowering *lowering, const tn_node *branch, tn_value *out_results);
 /* Records the loop's body or condition, as `name` says, on these carried values. */
 void tn_inline_loop_body(const tn_node *loop, const char *name, const tn_value *state,
                          tn_value *out_results);

@@ -24,9 +24,10 @@ static uint64_t count_launches(const tn_step *step) {
     return each && (uint64_t)step->repeats <= most / each ? each * (uint64_t)step->repeats : 0;
 }
 
-static void plan_loop(const tn_step *loop, bool replays) {
+static void plan_loop(tn_step *loop, bool replays) {
     tn_executable *body = loop->children[loop->child_count - 1].executable;
     tn_segment *whole = body->segments.count == 1 ? body->segments.items : NULL;
+    loop->may_overrun &= whole && whole->launches;
     if (count_launches(loop)) {
         whole->is_replayable = false;
         return;
@@ -41,7 +42,7 @@ static void plan_loop(const tn_step *loop, bool replays) {
 }
 
 tn_status tn_find_segments(tn_executable *executable, bool replays) {
-    const tn_step *steps = executable->steps.items;
+    tn_step *steps = executable->steps.items;
     size_t count = executable->steps.count - executable->swap_count;
     replays &= executable->device->replay.begin != NULL;
     for (size_t first = 0, end = 0; first < count; first = end) {
