@@ -10,8 +10,7 @@ enum { MOST_TENSORS = 16 };
 static bool is_plain_program(const tn_program *program, const tn_executable *executable) {
     const tn_slot *status = &executable->slots.items[tn_status_slot(executable)];
     return !executable->has_collectives && !executable->probe.is_needed && !status->is_used &&
-           !status->is_written &&
-           program->input_count + program->output_count <= MOST_TENSORS &&
+           !status->is_written && program->input_count + program->output_count <= MOST_TENSORS &&
            executable->first_slab - executable->first_output == program->output_count &&
            !(executable->device->info.flags & TN_DEVICE_NO_DATA) && !executable->device->lost;
 }
@@ -66,7 +65,8 @@ bool tn_try_plain_run(tn_program *program, tn_tensor *const *inputs, tn_tensor *
                               .output_count = program->output_count,
                               .bound = bound};
     tn_device_lock(program->target.device);
-    bool is_plain = run.executable && is_plain_program(program, run.executable) && choose_tensors(&run);
+    bool is_plain =
+        run.executable && is_plain_program(program, run.executable) && choose_tensors(&run);
     *out_status = is_plain ? execute(&run) : NULL;
     tn_device_unlock(program->target.device);
     return is_plain;

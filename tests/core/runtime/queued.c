@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_VIEWS = 64, MOST_RECORDED = 256 };
+enum { MOST_VIEWS = 64, MOST_RECORDED = 2048 };
 
 typedef struct recorded_launch {
     const tn_kernel *kernel;
