@@ -14,6 +14,8 @@ const tn_environment_variable tn_environment_table[TN_ENV_COUNT] = {
     [TN_ENV_THREADS] = {"TENON_THREADS", "how many CPU threads to use"},
     [TN_ENV_CACHE_DIR] = {"TENON_CACHE_DIR", "the folder of compiled kernels"},
     [TN_ENV_FUSION] = {"TENON_FUSION", "0 runs one op per kernel"},
+    [TN_ENV_RAISE_ATTENTION] = {"TENON_RAISE_ATTENTION",
+                                "0 runs attention that is written as primitives op by op"},
     [TN_ENV_REPLAY] = {"TENON_REPLAY", "0 launches each kernel by itself"},
     [TN_ENV_TF32] = {"TENON_TF32", "1 lets f32 products of imported programs use TF32"},
     [TN_ENV_CPU_ISA] = {"TENON_CPU_ISA", "portable, avx2 or avx512: the loops of the cpu backend"},

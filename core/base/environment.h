@@ -16,6 +16,7 @@ typedef enum tn_variable_id {
     TN_ENV_THREADS,
     TN_ENV_CACHE_DIR,
     TN_ENV_FUSION,
+    TN_ENV_RAISE_ATTENTION,
     TN_ENV_REPLAY,
     TN_ENV_TF32,
     TN_ENV_CPU_ISA,

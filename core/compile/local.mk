@@ -44,15 +44,20 @@ libcore_la_SOURCES += \
 	core/compile/prepare/segments.c \
 	core/compile/rewrite/argmax.c \
 	core/compile/rewrite/associative_scan.c \
+	core/compile/rewrite/attention.c core/compile/rewrite/attention.h \
+	core/compile/rewrite/attention_scores.c core/compile/rewrite/attention_uses.c \
 	core/compile/rewrite/copy.c core/compile/rewrite/copy.h \
 	core/compile/rewrite/dilation.c \
 	core/compile/rewrite/fold.c \
+	core/compile/rewrite/frame.c core/compile/rewrite/frame.h \
 	core/compile/rewrite/hoist.c \
 	core/compile/rewrite/invariant.c core/compile/rewrite/invariant.h \
 	core/compile/rewrite/logistic.c \
 	core/compile/rewrite/ordering.c core/compile/rewrite/ordering.h \
 	core/compile/rewrite/key_sort.c \
 	core/compile/rewrite/partial_sort.c \
+	core/compile/rewrite/softmax_terms.c core/compile/rewrite/softmax_terms.h \
+	core/compile/rewrite/triangle.c core/compile/rewrite/triangle.h \
 	core/compile/rewrite/sort_keys.c core/compile/rewrite/sort_keys.h \
 	core/compile/rewrite/pattern.h \
 	core/compile/rewrite/patterns.c \

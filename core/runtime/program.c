@@ -135,6 +135,9 @@ tn_status tn_program_specialise(tn_program *program, tn_specialisation **out_ent
 
 static tn_status read_options(const tn_compile_options *options, tn_target *target) {
     TN_TRY(tn_environment_switch(TN_ENV_FUSION, options->fusion, true, &target->fuses));
+    bool raises = true;
+    TN_TRY(tn_environment_switch(TN_ENV_RAISE_ATTENTION, TN_DEFAULT, true, &raises));
+    target->keeps_attention = !raises;
     target->allows_fallback = options->fallback == TN_DEFAULT ? target->device->allows_fallback
                                                               : options->fallback == TN_ON;
     return tn_environment_switch(TN_ENV_REPLAY, options->replay, true, &target->replays);

@@ -8,7 +8,8 @@
 typedef struct tn_target {
     tn_device *device;
     bool allows_fallback;
-    bool fuses; /* several ops into one kernel */
+    bool fuses;           /* several ops into one kernel */
+    bool keeps_attention; /* as the primitives that it is written in */
     bool replays;
     uint32_t call_flags;
     /* Runs a subgraph that has no input or variable on the device, and fills a buffer for each

@@ -56,6 +56,7 @@ static void copy_with_supersets(tn_copier *copier, const tn_node *first, const b
     for (size_t i = 0; i < node->result_count; i++) {
         results[i] = &copy->results[i];
     }
+    copier->copies = values;
     copier->visit(copier, node, live, copy, results);
     tn_serve_supersets(first, node, results, values);
 }

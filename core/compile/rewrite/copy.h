@@ -12,6 +12,8 @@ struct tn_copier {
      * block of `original`. */
     void (*visit)(tn_copier *copier, const tn_node *original, const bool *live, const tn_node *copy,
                   tn_value *results);
+    /* During a visit: by the values of that block, what stands for each that has been copied. */
+    const tn_value *copies;
     bool visits_bodies; /* of the nodes for which tn_node_has_open_bodies holds */
 };
 

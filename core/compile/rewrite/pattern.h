@@ -40,12 +40,29 @@ uint32_t tn_rewriter_uses(tn_rewriter *rewriter, tn_value value);
 tn_arena *tn_rewriter_arena(tn_rewriter *rewriter);
 
 bool tn_chain_scatters(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
+/* ---- For a pattern that gives the results of later nodes ---- */
+
+/* The node of the graph as it was recorded that the pattern's node is, or is a copy of. */
+const tn_node *tn_rewriter_original(const tn_rewriter *rewriter);
+
+/* Records ops that give the results of `original`. */
+typedef void (*tn_replacement)(tn_rewriter *rewriter, const tn_node *original, void *context,
+                               tn_value *out_results);
+/* Calls `replace`, and no pattern, when a later node of the original's block has been copied. */
+void tn_rewriter_replace_later(tn_rewriter *rewriter, const tn_node *original,
+                               tn_replacement replace, void *context);
+/* While recording: what stands for an earlier value of the original's block. */
+tn_value tn_rewriter_copy_of(const tn_rewriter *rewriter, tn_value original);
+
+/* ---- The patterns ---- */
+
 bool tn_dilate_padded_input(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_dilate_padded_window(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_hoist_from_loop(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_raise_argmax(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_pack_argmax(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_raise_associative_scan(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
+bool tn_raise_attention(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_raise_logistic(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_raise_top_k(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);
 bool tn_raise_key_sort(tn_rewriter *rewriter, const tn_node *node, tn_value *out_results);

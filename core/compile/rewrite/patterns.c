@@ -11,6 +11,8 @@ const tn_pattern_row tn_patterns[] = {
     {TN_OP_ADD, tn_raise_associative_scan, TN_OP_PAD},
     {TN_OP_ADD, tn_chain_scatters, TN_OP_SCATTER},
     {TN_OP_OR, tn_raise_associative_scan, TN_OP_PAD},
+    {TN_OP_EXP, tn_raise_attention, TN_OP_SUBTRACT},
+    {TN_OP_SOFTMAX, tn_raise_attention, 0},
     {TN_OP_DIVIDE, tn_raise_logistic, TN_OP_EXP},
     {TN_OP_SLICE, tn_raise_top_k, TN_OP_SORT},
     {TN_OP_SORT, tn_raise_key_sort, 0},

@@ -10,11 +10,17 @@ typedef struct uses {
     uint32_t count;
 } uses;
 
+typedef struct promise {
+    tn_replacement replace;
+    void *context;
+} promise;
+
 /* The block that is being asked about or copied, at one depth. */
 typedef struct level {
     const tn_block *original;
     const bool *live;
-    uses *uses; /* by the original's values; found when first wanted */
+    uses *uses;        /* by the original's values; found when first wanted */
+    promise *promises; /* by the original's nodes; NULL until there is one */
     const tn_block *copy;
     TN_VECTOR(tn_value) origins; /* by the copy's values: the original that each stands for */
 } level;
@@ -24,6 +30,7 @@ struct tn_rewriter {
     tn_arena arena;
     const tn_subgraph *source;
     const tn_target *target;
+    const tn_node *original;
     bool has_pattern[TN_OP_LIMIT];
     bool is_awaited[TN_OP_LIMIT]; /* a pattern contains it, and none has been met */
     level levels[TN_MAX_DEPTH + 1];
@@ -35,6 +42,25 @@ tn_arena *tn_rewriter_arena(tn_rewriter *rewriter) {
 
 const tn_target *tn_rewriter_target(const tn_rewriter *rewriter) {
     return rewriter->target;
+}
+
+const tn_node *tn_rewriter_original(const tn_rewriter *rewriter) {
+    return rewriter->original;
+}
+
+tn_value tn_rewriter_copy_of(const tn_rewriter *rewriter, tn_value original) {
+    return rewriter->copier.copies[original->id];
+}
+
+void tn_rewriter_replace_later(tn_rewriter *rewriter, const tn_node *original,
+                               tn_replacement replace, void *context) {
+    level *at = &rewriter->levels[original->block->depth];
+    if (!at->promises) {
+        at->promises = TN_NEW(&rewriter->arena, promise, original->block->nodes.count);
+    }
+    if (at->promises) {
+        at->promises[original->index] = (promise){replace, context};
+    }
 }
 
 static void add_uses(tn_rewriter *rewriter, uses *table, const tn_node *node,
@@ -142,6 +168,7 @@ static bool any_matches(tn_rewriter *rewriter, const tn_block *block, const bool
         meet(rewriter, node);
         if (rewriter->has_pattern[node->def->number]) {
             enter(rewriter, block->depth, block, live);
+            rewriter->original = node;
             if (try_patterns(rewriter, node, NULL)) {
                 return true;
             }
@@ -169,7 +196,12 @@ static void visit(tn_copier *copier, const tn_node *original, const bool *live, 
     at->copy = copy->block;
     meet(rewriter, copy);
     note_origins(rewriter, at, original, results);
-    if (try_patterns(rewriter, copy, results)) {
+    rewriter->original = original;
+    const promise *promised = at->promises ? &at->promises[original->index] : NULL;
+    if (promised && promised->replace) {
+        promised->replace(rewriter, original, promised->context, results);
+        note_origins(rewriter, at, original, results);
+    } else if (try_patterns(rewriter, copy, results)) {
         note_origins(rewriter, at, original, results);
     }
 }

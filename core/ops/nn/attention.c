@@ -237,7 +237,7 @@ static const tn_op_def defs[] = {
                    "heads; a query that sees none gives zeros.",
         .max_operands = REQUIRED + BIAS,
         .attrs = TN_ATTR_DEFS({"causal", TN_ATTR_INT, true}, {"scale", TN_ATTR_REAL, false},
-                              {"optional", TN_ATTR_INT, true}),
+                              {"tf32", TN_ATTR_INT, true}, {"optional", TN_ATTR_INT, true}),
         SHARED_FIELDS,
     },
     {
@@ -247,7 +247,8 @@ static const tn_op_def defs[] = {
                    "not seen has that score and is weighed like any other.",
         .max_operands = REQUIRED + OPTIONAL_COUNT,
         .attrs = TN_ATTR_DEFS({"causal", TN_ATTR_INT, true}, {"scale", TN_ATTR_REAL, false},
-                              {"fill", TN_ATTR_REAL, true}, {"optional", TN_ATTR_INT, true}),
+                              {"fill", TN_ATTR_REAL, true}, {"tf32", TN_ATTR_INT, true},
+                              {"optional", TN_ATTR_INT, true}),
         SHARED_FIELDS,
     },
 };
