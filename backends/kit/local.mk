@@ -3,7 +3,6 @@ noinst_LTLIBRARIES += backends/kit/libkit.la
 backends_kit_libkit_la_SOURCES = \
 	backends/kit/attention.c backends/kit/attention.h \
 	backends/kit/batch.c backends/kit/batch.h \
-	backends/kit/builder.c backends/kit/builder.h \
 	backends/kit/cache.c backends/kit/cache.h \
 	backends/kit/convolution.c backends/kit/convolution.h \
 	backends/kit/convolution/direct.c backends/kit/convolution/kernels.h \

@@ -85,6 +85,19 @@ void tn_template_number(tn_template *self, const char *name, int64_t value) {
              add_argument(self, (tn_argument){TN_ARGUMENT_VALUE, 0, (uint64_t)value}));
 }
 
+void tn_template_unsigned(tn_template *self, const char *name, int64_t value) {
+    tn_write(&self->definitions, "#define %s %" PRId64 "u\n", name, value);
+}
+
+void tn_template_word(tn_template *self, const char *name, int64_t value) {
+    tn_write(&self->definitions, "#define %s uint(ARGUMENT(%d))\n", name,
+             add_argument(self, (tn_argument){TN_ARGUMENT_VALUE, 0, (uint64_t)value}));
+}
+
+void tn_template_argument(tn_template *self, const char *name, tn_argument argument) {
+    tn_write(&self->definitions, "#define %s ARGUMENT(%d)\n", name, add_argument(self, argument));
+}
+
 static void define_whole_vectors(tn_writer *text, const char *name, tn_dtype dtype, int width) {
     const int size = (int)tn_dtype_size(dtype);
     const int words = width * size / 4;
@@ -170,7 +183,7 @@ void tn_template_add_stage(tn_template *self, const char *text, const char *sche
     const size_t bytes = (size_t)self->argument_count * sizeof *self->arguments;
     tn_stage stage = {
         .source = whole ? tn_source_with_prelude(self->dialect, workgroup_size,
-                                                 self->argument_count, false, whole)
+                                                 self->argument_count, self->uses_f64, whole)
                         : NULL,
         .schedule = schedule,
         .workgroup_size = workgroup_size,
@@ -183,8 +196,30 @@ void tn_template_add_stage(tn_template *self, const char *text, const char *sche
         memcpy(stage.arguments, self->arguments, bytes);
     }
     self->definitions = (tn_writer){0};
+    self->uses_f64 = false;
     self->argument_count = 0;
     keep_stage(self, stage);
+}
+
+void tn_template_add_launches(tn_template *self, const char *text, const char *schedule,
+                              uint32_t workgroup_size, int64_t workgroups) {
+    tn_template_word(self, "FIRST_GROUP", 0);
+    tn_write(&self->definitions, "#define GROUP_NUMBER (FIRST_GROUP + GROUP_ID)\n");
+    tn_template_add_stage(self, text, schedule, workgroup_size, workgroups);
+    const int64_t limit = self->dialect->workgroup_limit;
+    for (int64_t first = limit; first < workgroups && !self->failed; first += limit) {
+        const tn_stage *last = &self->generated.stages[self->generated.stage_count - 1];
+        const size_t bytes = (size_t)last->argument_count * sizeof *last->arguments;
+        tn_stage stage = *last;
+        stage.source = strdup(last->source);
+        stage.workgroup_count = (uint32_t)(workgroups - first < limit ? workgroups - first : limit);
+        stage.arguments = malloc(bytes);
+        if (stage.arguments) {
+            memcpy(stage.arguments, last->arguments, bytes);
+            stage.arguments[stage.argument_count - 1].value = (uint64_t)first;
+        }
+        keep_stage(self, stage);
+    }
 }
 
 static bool generate_copy(const tn_template *self, const tn_template_copy *copy,

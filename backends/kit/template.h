@@ -16,6 +16,7 @@ typedef struct tn_template {
     bool failed;
     tn_generated generated;
     tn_writer definitions;
+    bool uses_f64;
     int32_t argument_count;
     tn_argument arguments[TN_TEMPLATE_MOST_ARGUMENTS];
 } tn_template;
@@ -40,6 +41,11 @@ tn_region tn_template_scratch(tn_template *self, tn_dtype dtype, int64_t count);
 void tn_template_constant(tn_template *self, const char *name, int64_t value);
 void tn_template_number(tn_template *self, const char *name, int64_t value);
 
+/* A uint in the text; and a uint and a u64 that always come at launch, and so share a kernel. */
+void tn_template_unsigned(tn_template *self, const char *name, int64_t value);
+void tn_template_word(tn_template *self, const char *name, int64_t value);
+void tn_template_argument(tn_template *self, const char *name, tn_argument argument);
+
 /* Whether `width` neighbours along `axis` can move as one, from every multiple of `width` on. */
 bool tn_region_has_vectors(tn_region region, const int64_t *strides, int32_t rank, int32_t axis,
                            int32_t width);
@@ -56,6 +62,11 @@ void tn_template_vectors(tn_template *self, const char *name, tn_region region, 
 /* The text follows template.cu. It must loop, as fewer workgroups than these may be launched. */
 void tn_template_add_stage(tn_template *self, const char *text, const char *schedule,
                            uint32_t workgroup_size, int64_t workgroups);
+
+/* The same for a text that does not loop. GROUP_NUMBER counts its workgroups, up to 2^32, and those
+ * past the device's limit go to further stages. */
+void tn_template_add_launches(tn_template *self, const char *text, const char *schedule,
+                              uint32_t workgroup_size, int64_t workgroups);
 
 typedef struct tn_template_copy {
     int32_t rank;

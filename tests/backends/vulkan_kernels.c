@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ALL_FEATURES (2 * TN_VK_CONVOLUTION - 1)
+#define ALL_FEATURES (2 * TN_VK_SORT - 1)
 #define MATRICES (TN_VK_COOPERATIVE | TN_VK_COOPERATIVE_BF16)
 #define COMPILED_MATRICES                                                                          \
     ((TN_VK_COMPILES_COOPERATIVE ? TN_VK_COOPERATIVE : 0) |                                        \
@@ -103,6 +103,25 @@ START_TEST(reductions_are_valid) {
                         .results = &view,
                         .attributes = attributes};
         ck_assert(check_call(call, "shuffle_xor(uint(") || !by_rows);
+    }
+}
+END_TEST
+
+/* In one workgroup, and by digits. Only subgroups of 32 or more have ballots. */
+START_TEST(sorts_are_valid) {
+    start(_i);
+    language.traits.features |= TN_VK_SORT;
+    tn_dtype dtype = _i == 1 ? TN_F64 : _i == 3 ? TN_BF16 : TN_F32;
+    for (int64_t length = 100; length < 10000000; length *= 3000) {
+        const int64_t shape[] = {2, length};
+        const int64_t strides[] = {length, 1};
+        tn_call call = {.op = TN_OP_KEY_SORT,
+                        .operand_count = 1,
+                        .attribute_count = 1,
+                        .operands = VIEWS(VIEW(dtype, 2, shape, strides)),
+                        .results = VIEWS(VIEW(TN_I32, 2, shape, strides)),
+                        .attributes = (const tn_attribute *const[]){NUMBER("places", 1)}};
+        ck_assert_int_eq(check_call(call, "#define SORTS_TILES"), length == 100);
     }
 }
 END_TEST
@@ -269,9 +288,9 @@ START_TEST(scatters_are_valid) {
                                       VIEW(dtype, 2, LIST(3000, 8), LIST(8, 1))),
                     .results = &table,
                     .attributes = &combiner};
-    ck_assert_int_eq(check_call(call, "BLOCK_KEYS"), _i != 2);
+    ck_assert_int_eq(check_call(call, "rank_of("), _i != 2);
     language.is_deterministic = true;
-    ck_assert(_i != 2 || check_call(call, "BLOCK_KEYS"));
+    ck_assert(_i != 2 || check_call(call, "rank_of("));
 }
 END_TEST
 
@@ -328,6 +347,7 @@ int main(void) {
     TCase *tcase = tcase_create("kernels");
     tcase_set_timeout(tcase, 300);
     tcase_add_loop_test(tcase, reductions_are_valid, 0, 4);
+    tcase_add_loop_test(tcase, sorts_are_valid, 0, 4);
     tcase_add_loop_test(tcase, a_scan_of_shifted_rows_is_one_stage_with_wide_loads, 0, 4);
     tcase_add_loop_test(tcase, no_workgroup_scans_a_whole_long_row, 0, 4);
     tcase_add_loop_test(tcase, products_are_valid, 0, 4);

@@ -74,9 +74,9 @@ int32_t tn_sort_entry_words(const tn_sort_problem *problem) {
                                     : words_of(problem->dtype));
 }
 
-static void define_types(tn_builder *builder, int32_t entry_words, int32_t captured_words) {
-    tn_builder_constant(builder, "ENTRY_WORDS", entry_words + 1);
-    tn_write(&builder->text,
+static void define_types(tn_template *stages, int32_t entry_words, int32_t captured_words) {
+    tn_template_unsigned(stages, "ENTRY_WORDS", entry_words + 1);
+    tn_write(&stages->definitions,
              "struct entry { uint words[ENTRY_WORDS]; };\nstruct captures { uint words[%d]; };\n",
              captured_words + 1);
 }
@@ -100,11 +100,11 @@ static tn_phrase packed(const char *source, int32_t first_word, int32_t words) {
 
 /* ---- By a key ---- */
 
-static void define_for_keys(tn_builder *builder, const tn_sort_problem *problem) {
-    tn_writer *text = &builder->text;
+static void define_for_keys(tn_template *stages, const tn_sort_problem *problem) {
+    tn_writer *text = &stages->definitions;
     int32_t words = words_of(problem->dtype);
-    define_types(builder, words, 0);
-    tn_sort_define_keys(builder, problem, problem->keys);
+    define_types(stages, words, 0);
+    tn_sort_define_keys(stages, problem, problem->keys);
     tn_write(text, "#define load_captures(target)\n#define precedes(a, b, captured) (%s < %s)\n",
              packed("(a)", 0, words).text, packed("(b)", 0, words).text);
     tn_write(text, "#define load_entry(target, index)");
@@ -115,7 +115,7 @@ static void define_for_keys(tn_builder *builder, const tn_sort_problem *problem)
     static const char *const names[] = {"PAYLOAD", "SORTED", "CARRIED"};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) {
         if (arrays[i].bytes) {
-            tn_sort_define_array(builder, names[i], arrays[i]);
+            tn_sort_define_array(stages, names[i], arrays[i]);
         }
     }
     tn_write(text, "#define store_results(index, source, place)%s%s\n",
@@ -151,70 +151,71 @@ static tn_phrase value_of(const tn_sort_problem *problem, const layout *places,
     return tn_expression(node->op, from, node->dtype, node->immediate, operands);
 }
 
-static void define_comparator(tn_builder *builder, const tn_sort_problem *problem,
+static void define_comparator(tn_template *stages, const tn_sort_problem *problem,
                               const layout *places) {
     const tn_body *body = problem->comparator;
-    tn_write_line(&builder->text, "FUNCTION bool precedes(entry a, entry b, captures captured) {");
+    tn_write_line(&stages->definitions,
+                  "FUNCTION bool precedes(entry a, entry b, captures captured) {");
     for (int32_t n = 0; n < body->node_count; n++) {
         const tn_body_node *node = body->nodes[n];
         if (places->is_needed[n]) {
-            builder->uses_f64 |= node->dtype == TN_F64;
-            tn_write_line(&builder->text, "%s v%d = %s;", tn_held_type(node->dtype), n,
+            stages->uses_f64 |= node->dtype == TN_F64;
+            tn_write_line(&stages->definitions, "%s v%d = %s;", tn_held_type(node->dtype), n,
                           value_of(problem, places, node).text);
         }
     }
-    tn_write_line(&builder->text, "return v%d != 0u;", body->results[0]);
-    tn_write_line(&builder->text, "}");
+    tn_write_line(&stages->definitions, "return v%d != 0u;", body->results[0]);
+    tn_write_line(&stages->definitions, "}");
 }
 
 /* Defines the macro `head`, which loads those of the operands from `first` to `end` that are read.
  */
-static void define_loads(tn_builder *builder, const tn_call *call, const layout *places,
+static void define_loads(tn_template *stages, const tn_call *call, const layout *places,
                          const char *head, const char *index, int32_t first, int32_t end) {
-    tn_write(&builder->text, "#define %s", head);
+    tn_write(&stages->definitions, "#define %s", head);
     for (int32_t i = first; i < end; i++) {
         if (places->first_words[i] >= 0) {
-            write_unpacking(&builder->text, "target", places->first_words[i],
+            write_unpacking(&stages->definitions, "target", places->first_words[i],
                             words_of(call->operands[i]->dtype),
                             tn_phrase_of("load_OPERAND%d(%s)", i, index).text);
         }
     }
-    tn_write(&builder->text, "\n");
+    tn_write(&stages->definitions, "\n");
 }
 
-static void define_for_comparator(tn_builder *builder, const tn_sort_problem *problem, bool reads,
+static void define_for_comparator(tn_template *stages, const tn_sort_problem *problem, bool reads,
                                   bool writes) {
     const tn_call *call = problem->call;
     layout places = lay_out(call, problem->comparator);
-    define_types(builder, places.entry_words, places.captured_words);
-    define_comparator(builder, problem, &places);
+    define_types(stages, places.entry_words, places.captured_words);
+    define_comparator(stages, problem, &places);
     for (int32_t i = reads || writes ? 0 : call->result_count; i < call->operand_count; i++) {
         int32_t bytes = (int32_t)tn_dtype_size(call->operands[i]->dtype);
-        tn_sort_define_array(builder, tn_phrase_of("OPERAND%d", i).text,
-                             (tn_sort_array){tn_operand_argument(i), bytes});
+        tn_sort_define_array(stages, tn_phrase_of("OPERAND%d", i).text,
+                             (tn_sort_array){tn_region_of(call, i).start, bytes});
         if (writes && i < call->result_count) {
-            tn_sort_define_array(builder, tn_phrase_of("RESULT%d", i).text,
-                                 (tn_sort_array){tn_result_argument(i), bytes});
+            tn_sort_define_array(stages, tn_phrase_of("RESULT%d", i).text,
+                                 (tn_sort_array){tn_sort_result(i), bytes});
         }
     }
     /* The index is 0. If NVRTC 13.0 can see that, and there are over 16 arguments, it never ends.
      */
-    define_loads(builder, call, &places, "load_captures(target)", "GROUP_ID / GROUP_COUNT",
+    define_loads(stages, call, &places, "load_captures(target)", "GROUP_ID / GROUP_COUNT",
                  call->result_count, call->operand_count);
-    define_loads(builder, call, &places, "load_entry(target, index)", "index", 0,
+    define_loads(stages, call, &places, "load_entry(target, index)", "index", 0,
                  call->result_count);
-    tn_write(&builder->text, "#define store_results(index, source, place)");
+    tn_write(&stages->definitions, "#define store_results(index, source, place)");
     for (int32_t i = 0; i < call->result_count; i++) {
-        tn_write(&builder->text, " store_RESULT%d(index, load_OPERAND%d(source));", i, i);
+        tn_write(&stages->definitions, " store_RESULT%d(index, load_OPERAND%d(source));", i, i);
     }
-    tn_write(&builder->text, "\n");
+    tn_write(&stages->definitions, "\n");
 }
 
-void tn_sort_define_entries(tn_builder *builder, const tn_sort_problem *problem, bool reads,
+void tn_sort_define_entries(tn_template *stages, const tn_sort_problem *problem, bool reads,
                             bool writes) {
     if (problem->comparator) {
-        define_for_comparator(builder, problem, reads, writes);
+        define_for_comparator(stages, problem, reads, writes);
     } else {
-        define_for_keys(builder, problem);
+        define_for_keys(stages, problem);
     }
 }

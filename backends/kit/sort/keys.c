@@ -14,15 +14,15 @@ static const uint64_t infinities[] = {
     [TN_F64] = UINT64_C(0x7ff) << 52,
 };
 
-void tn_sort_begin_stage(tn_builder *builder) {
-    tn_write(&builder->text, "%s\n", elements);
+void tn_sort_begin_stage(tn_template *stages) {
+    tn_write(&stages->definitions, "%s\n", elements);
 }
 
-void tn_sort_define_array(tn_builder *builder, const char *name, tn_sort_array array) {
-    tn_builder_argument(builder, name, array.start);
-    tn_write(&builder->text, "#define load_%s(index) load_element_%d(%s, u64(index))\n", name,
+void tn_sort_define_array(tn_template *stages, const char *name, tn_sort_array array) {
+    tn_template_argument(stages, name, array.start);
+    tn_write(&stages->definitions, "#define load_%s(index) load_element_%d(%s, u64(index))\n", name,
              array.bytes, name);
-    tn_write(&builder->text,
+    tn_write(&stages->definitions,
              "#define store_%s(index, x) store_element_%d(%s, u64(index), u64(x))\n", name,
              array.bytes, name);
 }
@@ -45,38 +45,39 @@ static const char *rising_rank(const tn_sort_problem *problem) {
     return "(key & ~SIGN) > INFINITE ? ONES : key >= SIGN ? SIGN - (key ^ SIGN) : key ^ SIGN";
 }
 
-static void define_bits(tn_builder *builder, const char *name, uint64_t bits, bool is_wide) {
-    tn_write(&builder->text, "#define %s 0x%" PRIx64 "%s\n", name, bits, is_wide ? "ul" : "u");
+static void define_bits(tn_template *stages, const char *name, uint64_t bits, bool is_wide) {
+    tn_write(&stages->definitions, "#define %s 0x%" PRIx64 "%s\n", name, bits,
+             is_wide ? "ul" : "u");
 }
 
-static void define_index_load(tn_builder *builder, const tn_sort_problem *problem) {
-    tn_builder_argument(builder, "HEIGHT",
-                        (tn_argument){TN_ARGUMENT_VALUE, 0, (uint64_t)problem->height});
-    tn_builder_argument(builder, "STRIDE",
-                        (tn_argument){TN_ARGUMENT_VALUE, 0, (uint64_t)problem->index_stride});
+static void define_index_load(tn_template *stages, const tn_sort_problem *problem) {
+    tn_template_argument(stages, "HEIGHT",
+                         (tn_argument){TN_ARGUMENT_VALUE, 0, (uint64_t)problem->height});
+    tn_template_argument(stages, "STRIDE",
+                         (tn_argument){TN_ARGUMENT_VALUE, 0, (uint64_t)problem->index_stride});
     /* A negative index comes out above every height. */
-    tn_write(&builder->text,
+    tn_write(&stages->definitions,
              "#define load_key(index) KEY(limit_index(u64(i64(%s(load_KEYS((index) * STRIDE)))), "
              "HEIGHT))\n",
              problem->keys.bytes == 8 ? "i64" : "int");
 }
 
-void tn_sort_define_keys(tn_builder *builder, const tn_sort_problem *problem, tn_sort_array keys) {
+void tn_sort_define_keys(tn_template *stages, const tn_sort_problem *problem, tn_sort_array keys) {
     size_t bytes = tn_dtype_size(problem->dtype);
     uint64_t sign = UINT64_C(1) << (8 * bytes - 1);
-    tn_write(&builder->text, "#define KEY %s\n#define KEY_WORDS %d\n", bytes == 8 ? "u64" : "uint",
-             bytes == 8 ? 2 : 1);
-    define_bits(builder, "SIGN", sign, bytes == 8);
-    define_bits(builder, "ONES", sign | (sign - 1), bytes == 8);
+    tn_write(&stages->definitions, "#define KEY %s\n#define KEY_WORDS %d\n",
+             bytes == 8 ? "u64" : "uint", bytes == 8 ? 2 : 1);
+    define_bits(stages, "SIGN", sign, bytes == 8);
+    define_bits(stages, "ONES", sign | (sign - 1), bytes == 8);
     if (tn_dtype_is_float(problem->dtype)) {
-        define_bits(builder, "INFINITE", infinities[problem->dtype], bytes == 8);
+        define_bits(stages, "INFINITE", infinities[problem->dtype], bytes == 8);
     }
-    tn_write(&builder->text, "FUNCTION KEY rank_of(KEY key) {\n  return (%s)%s;\n}\n",
+    tn_write(&stages->definitions, "FUNCTION KEY rank_of(KEY key) {\n  return (%s)%s;\n}\n",
              rising_rank(problem), problem->descends ? " ^ ONES" : "");
-    tn_sort_define_array(builder, "KEYS", keys);
+    tn_sort_define_array(stages, "KEYS", keys);
     if (problem->height && keys.start.kind == TN_ARGUMENT_OPERAND) {
-        define_index_load(builder, problem);
+        define_index_load(stages, problem);
     } else {
-        tn_write(&builder->text, "#define load_key(index) KEY(load_KEYS(index))\n");
+        tn_write(&stages->definitions, "#define load_key(index) KEY(load_KEYS(index))\n");
     }
 }

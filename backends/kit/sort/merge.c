@@ -11,7 +11,7 @@ enum { FEW_ITEMS = 3, USUAL_ITEMS = 9, MOST_ITEMS = 17, MOST_HELD_WORDS = 36 };
 typedef enum job { SORTS_TILES, FINDS_SPLITS, MERGES_TILES } job;
 
 typedef struct merging {
-    tn_builder *builder;
+    tn_template *stages;
     const tn_sort_problem *problem;
     int64_t items;
     int64_t lanes; /* the threads of a row, or of one tile of it */
@@ -42,13 +42,13 @@ int64_t tn_sort_longest_tile(const tn_dialect *dialect, const tn_sort_problem *p
     return TN_SORT_THREADS * items_that_fit(dialect, problem, is_large ? MOST_ITEMS : USUAL_ITEMS);
 }
 
-static merging plan(tn_builder *builder, const tn_sort_problem *problem) {
-    merging self = {.builder = builder, .problem = problem};
-    bool varies = problem->call->flags & TN_CALL_EXTENTS_VARY;
+static merging plan(tn_template *stages, const tn_sort_problem *problem) {
+    merging self = {.stages = stages, .problem = problem};
+    bool varies = stages->extents_vary;
     int64_t wanted = problem->length < USUAL_ITEMS && !varies ? problem->length | 1 : USUAL_ITEMS;
-    self.items = items_that_fit(builder->dialect, problem, wanted);
+    self.items = items_that_fit(stages->dialect, problem, wanted);
     if (problem->length > self.items * TN_SORT_THREADS) {
-        self.items = tn_sort_longest_tile(builder->dialect, problem) / TN_SORT_THREADS;
+        self.items = tn_sort_longest_tile(stages->dialect, problem) / TN_SORT_THREADS;
     }
     self.tiles = tn_sort_divide_up(problem->length, self.items * TN_SORT_THREADS);
     self.lanes = self.tiles > 1 ? TN_SORT_THREADS : tn_sort_divide_up(problem->length, self.items);
@@ -61,47 +61,47 @@ static merging plan(tn_builder *builder, const tn_sort_problem *problem) {
 }
 
 static void define_memory(const merging *self, job chosen, bool is_last) {
-    tn_builder *builder = self->builder;
-    tn_builder_argument(builder, "BROKEN", self->broken);
+    tn_template *stages = self->stages;
+    tn_template_argument(stages, "BROKEN", self->broken);
     if (!is_last) {
-        tn_builder_argument(builder, "TARGET", self->entries[self->level % 2]);
+        tn_template_argument(stages, "TARGET", self->entries[self->level % 2]);
     }
     if (chosen != SORTS_TILES) {
-        tn_builder_argument(builder, "SOURCE", self->entries[1 - self->level % 2]);
-        tn_builder_argument(builder, "SPLITS", self->splits);
-        tn_builder_number(builder, "LEVEL", self->level);
+        tn_template_argument(stages, "SOURCE", self->entries[1 - self->level % 2]);
+        tn_template_argument(stages, "SPLITS", self->splits);
+        tn_template_word(stages, "LEVEL", self->level);
     }
 }
 
 static void add_stage(const merging *self, job chosen, int64_t workgroups) {
     static const char *const names[] = {"SORTS_TILES", "FINDS_SPLITS", "MERGES_TILES"};
-    tn_builder *builder = self->builder;
+    tn_template *stages = self->stages;
     const tn_sort_problem *problem = self->problem;
     bool is_last = chosen != FINDS_SPLITS && self->tiles <= INT64_C(1) << self->level;
-    tn_sort_begin_stage(builder);
-    tn_sort_define_entries(builder, problem, chosen == SORTS_TILES, is_last);
-    tn_write(&builder->text,
+    tn_sort_begin_stage(stages);
+    tn_sort_define_entries(stages, problem, chosen == SORTS_TILES, is_last);
+    tn_write(&stages->definitions,
              "#define %s\n#define IS_LAST %d\n#define IS_TRUSTED %d\n#define IS_STRIDED %d\n",
              names[chosen], is_last, !problem->comparator, problem->inner > 1);
-    tn_builder_constant(builder, "ITEMS", self->items);
-    tn_builder_constant(builder, "LANES", self->lanes);
-    tn_builder_number(builder, "ROWS", problem->rows);
-    tn_builder_number(builder, "LENGTH", problem->length);
-    tn_builder_number(builder, "KEPT", problem->kept);
+    tn_template_unsigned(stages, "ITEMS", self->items);
+    tn_template_unsigned(stages, "LANES", self->lanes);
+    tn_template_word(stages, "ROWS", problem->rows);
+    tn_template_word(stages, "LENGTH", problem->length);
+    tn_template_word(stages, "KEPT", problem->kept);
     if (problem->inner > 1) {
-        tn_builder_number(builder, "INNER", problem->inner);
+        tn_template_word(stages, "INNER", problem->inner);
     }
     if (self->tiles > 1) {
-        tn_builder_number(builder, "TILES", self->tiles);
+        tn_template_word(stages, "TILES", self->tiles);
         define_memory(self, chosen, is_last);
     } else {
-        tn_builder_constant(builder, "TILES", 1);
+        tn_template_unsigned(stages, "TILES", 1);
     }
-    tn_builder_launch(builder, kernel, "merge", TN_SORT_THREADS, workgroups);
+    tn_template_add_launches(stages, kernel, "merge", TN_SORT_THREADS, workgroups);
 }
 
-void tn_sort_add_merges(tn_builder *builder, const tn_sort_problem *problem) {
-    merging self = plan(builder, problem);
+void tn_sort_add_merges(tn_template *stages, const tn_sort_problem *problem) {
+    merging self = plan(stages, problem);
     if (self.tiles == 1) {
         add_stage(&self, SORTS_TILES,
                   tn_sort_divide_up(problem->rows, TN_SORT_THREADS / self.lanes));
@@ -109,11 +109,11 @@ void tn_sort_add_merges(tn_builder *builder, const tn_sort_problem *problem) {
     }
     int64_t tiles = problem->rows * self.tiles;
     for (int i = 0; i < (self.tiles > 2 ? 2 : 1); i++) {
-        self.entries[i] = tn_builder_scratch(builder, problem->rows * problem->length * 4 *
-                                                          tn_sort_entry_words(problem));
+        self.entries[i] = tn_sort_scratch(stages, problem->rows * problem->length * 4 *
+                                                      tn_sort_entry_words(problem));
     }
-    self.splits = tn_builder_scratch(builder, tiles * 4);
-    self.broken = tn_builder_scratch(builder, problem->rows * 4);
+    self.splits = tn_sort_scratch(stages, tiles * 4);
+    self.broken = tn_sort_scratch(stages, problem->rows * 4);
     add_stage(&self, SORTS_TILES, tiles);
     while (INT64_C(1) << self.level < self.tiles) {
         self.level++;

@@ -2,7 +2,7 @@
 #ifndef TENON_BACKENDS_KIT_SORT_PROBLEM_H
 #define TENON_BACKENDS_KIT_SORT_PROBLEM_H
 
-#include "backends/kit/builder.h"
+#include "backends/kit/template.h"
 
 enum { TN_SORT_THREADS = 256 };
 
@@ -41,15 +41,23 @@ static inline int64_t tn_sort_shared_bytes(const tn_dialect *dialect) {
     return dialect->shared_bytes ? dialect->shared_bytes : 16 << 10;
 }
 
+static inline tn_argument tn_sort_result(int32_t index) {
+    return (tn_argument){TN_ARGUMENT_RESULT, index, 0};
+}
+
+static inline tn_argument tn_sort_scratch(tn_template *stages, int64_t bytes) {
+    return tn_template_scratch(stages, TN_U8, bytes).start;
+}
+
 /* ---- keys.c ---- */
 
 /* Starts a stage's text with elements.cu. */
-void tn_sort_begin_stage(tn_builder *builder);
+void tn_sort_begin_stage(tn_template *stages);
 /* Defines the address NAME, and load_NAME(index) and store_NAME(index, x) for its elements. */
-void tn_sort_define_array(tn_builder *builder, const char *name, tn_sort_array array);
+void tn_sort_define_array(tn_template *stages, const char *name, tn_sort_array array);
 /* Defines KEY, a uint or a u64; load_key(index), which reads `keys`; and rank_of(KEY), whose
  * unsigned order is the one that is wanted. */
-void tn_sort_define_keys(tn_builder *builder, const tn_sort_problem *problem, tn_sort_array keys);
+void tn_sort_define_keys(tn_template *stages, const tn_sort_problem *problem, tn_sort_array keys);
 /* How many low bits of a rank can be set. */
 int32_t tn_sort_rank_bits(const tn_sort_problem *problem);
 
@@ -62,14 +70,14 @@ int32_t tn_sort_entry_words(const tn_sort_problem *problem);
 /* Defines the types `entry` and `captures`, load_captures(captures) and precedes(a, b, captures).
  * It also defines load_entry(entry, index) if the stage `reads` the inputs, and
  * store_results(index, source index, place) if it `writes` the results. */
-void tn_sort_define_entries(tn_builder *builder, const tn_sort_problem *problem, bool reads,
+void tn_sort_define_entries(tn_template *stages, const tn_sort_problem *problem, bool reads,
                             bool writes);
 
 /* ---- merge.c and radix.c ---- */
 
 /* The longest row that one workgroup sorts; 0 if the entries are too wide for any. */
 int64_t tn_sort_longest_tile(const tn_dialect *dialect, const tn_sort_problem *problem);
-void tn_sort_add_merges(tn_builder *builder, const tn_sort_problem *problem);
-void tn_sort_add_radix_passes(tn_builder *builder, const tn_sort_problem *problem);
+void tn_sort_add_merges(tn_template *stages, const tn_sort_problem *problem);
+void tn_sort_add_radix_passes(tn_template *stages, const tn_sort_problem *problem);
 
 #endif

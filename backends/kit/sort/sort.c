@@ -24,7 +24,7 @@ static tn_sort_problem problem_of(const tn_call *call) {
         .dtype = first->dtype,
         .descends = tn_call_int(call, "descending"),
         .is_total = tn_call_int(call, "total_order"),
-        .keys = array_of(first, tn_operand_argument(0)),
+        .keys = array_of(first, tn_region_of(call, 0).start),
     };
     for (int32_t later = axis + 1; later < first->rank; later++) {
         problem.inner *= first->shape[later];
@@ -34,13 +34,13 @@ static tn_sort_problem problem_of(const tn_call *call) {
     }
     int32_t gives_keys = tn_call_int(call, "keys") != 0;
     if (gives_keys) {
-        problem.sorted_keys = array_of(first, tn_result_argument(0));
+        problem.sorted_keys = array_of(first, tn_sort_result(0));
     }
     if (call->operand_count > 1) {
-        problem.payload = array_of(call->operands[1], tn_operand_argument(1));
+        problem.payload = array_of(call->operands[1], tn_region_of(call, 1).start);
     }
     if (call->result_count > gives_keys) {
-        problem.carried = array_of(call->results[gives_keys], tn_result_argument(gives_keys));
+        problem.carried = array_of(call->results[gives_keys], tn_sort_result(gives_keys));
     }
     return problem;
 }
@@ -68,19 +68,19 @@ bool tn_sort_supports(const tn_dialect *dialect, const tn_call *call) {
            problem.rows * problem.length <= MOST_ELEMENTS;
 }
 
-static void add_stages(tn_builder *builder, const tn_sort_problem *problem) {
-    if (problem->comparator || problem->length <= tn_sort_longest_tile(builder->dialect, problem)) {
-        tn_sort_add_merges(builder, problem);
+static void add_stages(tn_template *stages, const tn_sort_problem *problem) {
+    if (problem->comparator || problem->length <= tn_sort_longest_tile(stages->dialect, problem)) {
+        tn_sort_add_merges(stages, problem);
     } else {
-        tn_sort_add_radix_passes(builder, problem);
+        tn_sort_add_radix_passes(stages, problem);
     }
 }
 
 bool tn_sort_generate(const tn_dialect *dialect, const tn_call *call, tn_generated *out_generated) {
-    tn_builder builder = {.dialect = dialect};
+    tn_template stages = tn_template_begin(dialect, call);
     tn_sort_problem problem = problem_of(call);
-    add_stages(&builder, &problem);
-    return tn_builder_finish(&builder, out_generated);
+    add_stages(&stages, &problem);
+    return tn_template_end(&stages, out_generated);
 }
 
 bool tn_sort_scatter_indices(const tn_dialect *dialect, const tn_call *call,
@@ -88,8 +88,8 @@ bool tn_sort_scatter_indices(const tn_dialect *dialect, const tn_call *call,
     const tn_view *indices = call->operands[1];
     int64_t height = call->results[0]->shape[0];
     int64_t count = indices->shape[0];
-    tn_builder builder = {.dialect = dialect};
-    tn_argument rows = tn_builder_scratch(&builder, count * (8 + 4));
+    tn_template stages = tn_template_begin(dialect, call);
+    tn_argument rows = tn_sort_scratch(&stages, count * (8 + 4));
     tn_argument places = {TN_ARGUMENT_SCRATCH, 0, rows.value + (uint64_t)count * 8};
     tn_sort_problem problem = {
         .call = call,
@@ -98,12 +98,12 @@ bool tn_sort_scatter_indices(const tn_dialect *dialect, const tn_call *call,
         .inner = 1,
         .kept = count,
         .dtype = height <= UINT32_MAX ? TN_U32 : TN_U64,
-        .keys = array_of(indices, tn_operand_argument(1)),
+        .keys = array_of(indices, tn_region_of(call, 1).start),
         .sorted_keys = {rows, 8},
         .carried = {places, 4},
         .height = height,
         .index_stride = indices->strides[0],
     };
-    add_stages(&builder, &problem);
-    return tn_builder_finish(&builder, out_generated);
+    add_stages(&stages, &problem);
+    return tn_template_end(&stages, out_generated);
 }
