@@ -227,6 +227,7 @@ static void varying(conform_trial *trial) {
     tn_value shifted = tn_add(tn_pad_axis(x, 0, 1, 0), tn_pad_axis(roll(x, 1, 2), 0, 0, 1));
     conform_output(trial, tn_sum(tn_square(shifted), TN_AXES(0), false));
     conform_output(trial, tn_cumsum(tn_neg(x), form_of(trial)));
+    conform_output(trial, tn_argsort(x, 1 - form_of(trial), false));
 }
 
 static tn_status compare_at_size(conform_executable *subject, conform_executable *reference,

@@ -19,3 +19,4 @@ TEST_BACKEND=cuda "$TENON_BUILD_DIR/tests/core/io/dlpack"
 TEST_BACKEND=cuda "$TENON_BUILD_DIR/tests/core/runtime/runs"
 TEST_BACKEND=cuda CK_RUN_CASE=replay_follows_new_tensors_and_a_moved_workspace \
     "$TENON_BUILD_DIR/tests/core/runtime/extents"
+TEST_BACKEND=cuda CK_RUN_CASE=switch "$TENON_BUILD_DIR/tests/backends/sorts"

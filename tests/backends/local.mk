@@ -3,7 +3,7 @@ KIT_TESTS = tests/backends/hazards tests/backends/kernel_cache tests/backends/ke
 KIT_TESTS += tests/backends/convolution_reader
 check_PROGRAMS += $(KIT_TESTS)
 TESTS += $(KIT_TESTS)
-check_PROGRAMS += tests/backends/compiling_threads
+check_PROGRAMS += tests/backends/compiling_threads tests/backends/sorts
 tests_backends_convolution_reader_LDADD = backends/kit/libkit.la $(TEST_LIBS)
 tests_backends_hazards_LDADD = backends/kit/libkit.la $(TEST_LIBS)
 tests_backends_kernel_pool_LDADD = backends/kit/libkit.la $(TEST_LIBS)
@@ -17,6 +17,7 @@ check_PROGRAMS += tests/backends/cpu tests/backends/cpu_teams
 TESTS += tests/backends/cpu tests/backends/cpu_teams.sh tests/cli/bench.sh
 check_PROGRAMS += tests/backends/cpu_convolution
 TESTS += tests/backends/cpu_convolution
+TESTS += tests/backends/sorts
 tests_backends_cpu_teams_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 endif
 

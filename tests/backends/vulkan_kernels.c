@@ -126,6 +126,30 @@ START_TEST(sorts_are_valid) {
 }
 END_TEST
 
+START_TEST(rows_past_the_limit_of_workgroups_take_further_launches) {
+    start(2);
+    const tn_view *view = VIEW(TN_I32, 2, LIST(140000, 2000), LIST(2000, 1));
+    tn_call call = {.op = TN_OP_KEY_SORT,
+                    .operand_count = 1,
+                    .result_count = 1,
+                    .attribute_count = 1,
+                    .operands = &view,
+                    .results = &view,
+                    .attributes = (const tn_attribute *const[]){NUMBER("keys", 1)}};
+    tn_generated generated;
+    ck_assert(tn_vk_generate(&language, &call, NULL, &generated));
+    uint64_t rows = 0;
+    for (int32_t i = 0; i < generated.stage_count; i++) {
+        const tn_stage *stage = &generated.stages[i];
+        ck_assert_uint_le(stage->workgroup_count, language.traits.workgroup_limit);
+        ck_assert_uint_eq(stage->arguments[stage->argument_count - 1].value, rows);
+        rows += stage->workgroup_count;
+    }
+    ck_assert_uint_eq(rows, 140000);
+    tn_generated_free(&generated);
+}
+END_TEST
+
 /* The running sum of table[start + steps], with a start that lies outside the table. */
 static tn_generated generate_scan(tn_dtype dtype, const int64_t *shape, const int64_t *strides,
                                   uint32_t flags) {
@@ -348,6 +372,7 @@ int main(void) {
     tcase_set_timeout(tcase, 300);
     tcase_add_loop_test(tcase, reductions_are_valid, 0, 4);
     tcase_add_loop_test(tcase, sorts_are_valid, 0, 4);
+    tcase_add_test(tcase, rows_past_the_limit_of_workgroups_take_further_launches);
     tcase_add_loop_test(tcase, a_scan_of_shifted_rows_is_one_stage_with_wide_loads, 0, 4);
     tcase_add_loop_test(tcase, no_workgroup_scans_a_whole_long_row, 0, 4);
     tcase_add_loop_test(tcase, products_are_valid, 0, 4);

@@ -8,3 +8,4 @@ trap 'rm -rf "$TENON_CACHE_DIR"' EXIT
 loader=$TENON_BUILD_DIR/tests/backends/.libs/vulkan_loader.so
 TENON_VULKAN_LOADER=$loader TEST_DRIVER=$loader "$TENON_BUILD_DIR/tests/backends/compiling_threads"
 "$TENON_BUILD_DIR/tests/core/runtime/runs"
+CK_RUN_CASE=switch "$TENON_BUILD_DIR/tests/backends/sorts"

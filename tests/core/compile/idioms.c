@@ -509,13 +509,16 @@ static size_t record_top_k(const idiom *self, tn_value x, tn_value *out_results)
     return 2;
 }
 
-/* In rounds, by counting, in chunks with padding, in chunks of chunks, and by sorting. */
+/* In rounds, by counting, by a key sort, and in chunks with a rest. Without that kernel, also by
+ * counting, in chunks of chunks, and by a network. */
 START_TEST(each_way_to_a_top_k_breaks_ties_alike) {
     static const int64_t sizes[][2] = {{16, 2}, {100, 30}, {1001, 7}, {9001, 50}, {600, 100}};
+    setenv("TENON_CPU_DISABLE", _i / 2 ? "sort" : "", true);
     for (size_t i = 0; i < TN_COUNT_OF(sizes); i++) {
-        expect_as_written(&(idiom){record_top_k, 0, 0, _i ? TN_U32 : TN_F32,
+        expect_as_written(&(idiom){record_top_k, 0, 0, _i % 2 ? TN_U32 : TN_F32,
                                    .shape = {8, sizes[i][0]}, .axis = 1, .count = sizes[i][1]});
     }
+    unsetenv("TENON_CPU_DISABLE");
 }
 END_TEST
 
@@ -541,6 +544,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, keys_in_turn_are_key_sorts, 0, dtype_count);
     tcase_add_test(tcase, other_comparators_stay);
     tcase_add_loop_test(tcase, a_bare_comparison_of_floats_takes_nan_as_the_greatest, 0, 2);
-    tcase_add_loop_test(tcase, each_way_to_a_top_k_breaks_ties_alike, 0, 2);
+    tcase_add_loop_test(tcase, each_way_to_a_top_k_breaks_ties_alike, 0, 4);
     return suite;
 }
