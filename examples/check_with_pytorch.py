@@ -9,13 +9,10 @@ transformers. TENON_BACKEND chooses the device; falling back to the reference is
 """
 
 import argparse
-import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from checking import Verdict, run_example
 
 LOSS_BOUND = 1e-3
 LOGIT_BOUND = 2e-3
@@ -38,29 +36,6 @@ PROMPT = (
 
 # The inputs of one sequence, and the token that follows each of them.
 Sequence = tuple[list[int], list[int]]
-
-
-@dataclass
-class Verdict:
-    passed: int = 0
-    failed: int = 0
-
-    def check(self, holds: bool, claim: str) -> None:
-        print(f"{'ok  ' if holds else 'FAIL'} {claim}", flush=True)
-        self.passed += holds
-        self.failed += not holds
-
-    def check_close(self, ours: Any, theirs: Any, bound: float, what: str) -> None:
-        ours, theirs = np.asarray(ours).ravel(), np.asarray(theirs).ravel()
-        error = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
-        self.check(bool(error <= bound), f"{what} differ by {error:.2g}, at most {bound:g}")
-
-
-def run_example(example: Path, *words: object) -> str:
-    environment = {**os.environ, "TENON_FALLBACK": "0"}
-    command = [str(word) for word in (example, *words)]
-    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
-    return done.stdout.decode(errors="replace")
 
 
 def load_model(folder: Path) -> Any:

@@ -4,6 +4,7 @@ examples_mlp_LDADD = libtenon.la
 
 include examples/custom/local.mk
 include examples/flow/local.mk
+include examples/resnet/local.mk
 
 if WITH_LANGUAGE_MODELS
 noinst_LTLIBRARIES += examples/libcommon.la
@@ -35,6 +36,7 @@ examples_llama_llama_CPPFLAGS = $(LANGUAGE_MODEL_CPPFLAGS)
 examples_llama_llama_LDADD = examples/libcommon.la libtenon.la
 endif
 EXTRA_DIST += examples/check_configs.py examples/check_with_pytorch.py examples/jax/train.py
+EXTRA_DIST += examples/check_configs.py examples/check_with_pytorch.py examples/checking.py
 
 # Needs torch and transformers, and folders: make check-full GPT2_MODEL=DIR LLAMA_MODEL=DIR
 COMPARE = $(PYTHON) $(srcdir)/examples/check_with_pytorch.py

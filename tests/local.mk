@@ -32,5 +32,6 @@ include tests/cli/local.mk
 include tests/conformance/faulty/local.mk
 include tests/docs/local.mk
 include tests/language_models/local.mk
+include tests/resnet/local.mk
 include tests/release/local.mk
 endif

@@ -64,25 +64,6 @@ tn_status config_text(config file, const char *key, const char **value) {
     return *value ? NULL : config_refuse(file, key, "a string");
 }
 
-tn_status config_tokens(config file, const char *key, int64_t vocabulary, token_list *tokens) {
-    if (!json_has_member(file.members, key)) {
-        return NULL;
-    }
-    const json_t *member = json_object_get(file.members, key);
-    const bool is_list = json_is_array(member);
-    for (size_t i = 0; i < (is_list ? json_array_size(member) : 1); i++) {
-        const json_t *item = is_list ? json_array_get(member, i) : member;
-        if (!json_is_integer(item)) {
-            return config_refuse(file, key, "a token id or a list of them");
-        }
-        const json_int_t id = json_integer_value(item);
-        if (id >= 0 && id < vocabulary) {
-            TN_TRY(token_list_push(tokens, (int32_t)id));
-        }
-    }
-    return NULL;
-}
-
 static bool is_neutral(const json_t *member, const json_t *neutral) {
     if (json_is_number(member) && json_is_number(neutral)) {
         return json_number_value(member) == json_number_value(neutral);

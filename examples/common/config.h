@@ -4,7 +4,6 @@
 #define TENON_EXAMPLES_CONFIG_H
 
 #include "examples/common/files.h"
-#include "examples/tokenizer/token_list.h"
 
 #include <float.h>
 
@@ -34,9 +33,6 @@ tn_status config_count(config file, const char *key, int64_t *value);
 tn_status config_number(config file, const char *key, interval allowed, double *value);
 tn_status config_flag(config file, const char *key, bool *value);
 tn_status config_text(config file, const char *key, const char **value);
-
-/* Appends a token id or a list of them, without those that are outside the vocabulary. */
-tn_status config_tokens(config file, const char *key, int64_t vocabulary, token_list *tokens);
 
 /* `neutral` is a JSON object of the features that are not implemented, each with the value that
  * turns it off. Refuses any other value but null, [] and {}. */

@@ -82,6 +82,25 @@ static tn_status read_sampling(sampler *self, config file, const options *given)
     return self->temperature > 0 ? config_require(file, unimplemented_sampling) : NULL;
 }
 
+tn_status config_tokens(config file, const char *key, int64_t vocabulary, token_list *tokens) {
+    if (!json_has_member(file.members, key)) {
+        return NULL;
+    }
+    const json_t *member = json_object_get(file.members, key);
+    const bool is_list = json_is_array(member);
+    for (size_t i = 0; i < (is_list ? json_array_size(member) : 1); i++) {
+        const json_t *item = is_list ? json_array_get(member, i) : member;
+        if (!json_is_integer(item)) {
+            return config_refuse(file, key, "a token id or a list of them");
+        }
+        const json_int_t id = json_integer_value(item);
+        if (id >= 0 && id < vocabulary) {
+            TN_TRY(token_list_push(tokens, (int32_t)id));
+        }
+    }
+    return NULL;
+}
+
 static tn_status read_limits(sampler *self, config file, const options *given) {
     self->most_new = self->most_length = self->least_new = self->least_length = UNSET;
     self->repetition_penalty = 1;

@@ -4,6 +4,7 @@
 
 #include "examples/common/config.h"
 #include "examples/common/options.h"
+#include "examples/tokenizer/token_list.h"
 
 typedef struct sampler sampler;
 
@@ -21,5 +22,8 @@ bool sampler_ends_text(const sampler *self, int32_t id);
 
 /* The next of a stream of numbers in [0, 1). */
 double random_fraction(uint64_t *state);
+
+/* Appends a token id or a list of them, without those that are outside the vocabulary. */
+tn_status config_tokens(config file, const char *key, int64_t vocabulary, token_list *tokens);
 
 #endif
