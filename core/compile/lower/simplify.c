@@ -1,6 +1,7 @@
 /* Rewrites of one node. Each keeps every result's bits, NaN, infinity and signed zero included. */
 #include "core/compile/lower/lowering.h"
 #include "core/ops/reduce/scan_axis.h"
+#include "core/ops/rules.h"
 
 #include <math.h>
 
@@ -191,6 +192,37 @@ static tn_value fold_constants(tn_lowering *lowering, const tn_node *node) {
     return tn_lower_splat(lowering, type, &element);
 }
 
+/* Processors have no vector instruction that divides integers. A negative dividend first gains the
+ * divisor less one, so that the shift rounds towards zero. */
+static tn_value divide_by_shifting(tn_lowering *lowering, const tn_node *node) {
+    tn_op op = node->def->number;
+    tn_value x = node->operands[0];
+    tn_dtype dtype = x->type.dtype;
+    const void *element =
+        (op == TN_OP_DIVIDE || op == TN_OP_REMAINDER) && tn_dtype_in(dtype, TN_INTEGERS)
+            ? tn_value_splat(node->operands[1])
+            : NULL;
+    int64_t divisor = element ? tn_element_int(dtype, element, 0) : 0;
+    if (divisor < 2 || divisor & (divisor - 1) || !lowering->shared->fuses) {
+        return NULL;
+    }
+    int64_t bits = 8 * (int64_t)tn_dtype_size(dtype);
+    tn_block *scratch = tn_block_begin(lowering->graph);
+    tn_value places = tn_full_like_int(x, __builtin_ctzll((uint64_t)divisor));
+    tn_value quotient = NULL;
+    if (tn_dtype_is_signed(dtype)) {
+        tn_value sign = tn_binary(TN_OP_SHIFT_RIGHT_ARITHMETIC, x, tn_full_like_int(x, bits - 1));
+        quotient = tn_binary(TN_OP_SHIFT_RIGHT_ARITHMETIC,
+                             tn_add(x, tn_and(sign, tn_full_like_int(x, divisor - 1))), places);
+    } else {
+        quotient = tn_binary(TN_OP_SHIFT_RIGHT_LOGICAL, x, places);
+    }
+    tn_value result =
+        op == TN_OP_DIVIDE ? quotient : tn_sub(x, tn_binary(TN_OP_SHIFT_LEFT, quotient, places));
+    tn_lower_scratch(lowering, scratch, &result, 1);
+    return result;
+}
+
 /* Along an axis on which every operand repeats, computes one element and repeats that. */
 static tn_value hoist_broadcast(tn_lowering *lowering, const tn_node *node) {
     tn_type type = node->results[0].type;
@@ -246,6 +278,7 @@ static tn_value simplify_elementwise(tn_lowering *lowering, const tn_node *node)
     simpler = simpler ? simpler : fold_constants(lowering, node);
     simpler = simpler ? simpler : drop_round_trip(lowering, node);
     simpler = simpler ? simpler : hoist_broadcast(lowering, node);
+    simpler = simpler ? simpler : divide_by_shifting(lowering, node);
     simpler = simpler ? simpler : convert_before_view(lowering, node);
     if (simpler || node->def->number != TN_OP_ADD) {
         return simpler;

@@ -89,6 +89,21 @@ START_TEST(special_functions_have_their_known_slopes) {
 }
 END_TEST
 
+START_TEST(integers_divide_by_constants_towards_zero) {
+    ops_start(_i);
+    tn_value x = VECTOR(TN_I32, INT32_MIN, -9, -8, -1, 0, 7, INT32_MAX);
+    tn_value four = tn_scalar(graph, TN_I32, 4);
+    ck_value(device, tn_div(x, four), 0, INT32_MIN / 4, -2, -2, 0, 0, 1, INT32_MAX / 4);
+    ck_value(device, tn_remainder(x, four), 0, 0, -1, 0, -1, 0, 3, 3);
+    ck_value(device, tn_div(VECTOR(TN_I8, -128, -63, 127), tn_scalar(graph, TN_I8, 64)), 0, -2, 0,
+             1);
+    ck_value(device, tn_div(VECTOR(TN_U8, 255, 127), tn_scalar(graph, TN_U8, 128)), 0, 1, 0);
+    ck_value(device, tn_remainder(VECTOR(TN_U32, UINT32_MAX, 9), tn_scalar(graph, TN_U32, 8)), 0, 7,
+             1);
+    ck_value(device, tn_mul(tn_scalar(graph, TN_I8, 100), tn_scalar(graph, TN_I8, -3)), 0, -44);
+}
+END_TEST
+
 START_TEST(integer_and_bit_corners) {
     ops_start(_i);
     ck_value(
@@ -262,6 +277,7 @@ Suite *test_suite(void) {
     ON_EACH_BACKEND(tcase, ties_split_the_gradient);
     ON_EACH_BACKEND(tcase, gradients_stay_finite);
     ON_EACH_BACKEND(tcase, special_functions_have_their_known_slopes);
+    ON_EACH_BACKEND(tcase, integers_divide_by_constants_towards_zero);
     ON_EACH_BACKEND(tcase, integer_and_bit_corners);
     tcase_add_loop_test(tcase, decompositions_keep_their_bounds, 0,
                         (int)TN_COUNT_OF(functions) * test_backend_count());
