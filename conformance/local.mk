@@ -17,6 +17,7 @@ tenon_SOURCES += \
 	conformance/cases/matrix_units.c \
 	conformance/cases/norms.c \
 	conformance/cases/op_cases.c \
+	conformance/cases/pooling.c \
 	conformance/cases/programs.c \
 	conformance/cases/refusals.c \
 	conformance/cases/reopening.c \

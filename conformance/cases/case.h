@@ -98,6 +98,7 @@ void conform_add_program_cases(conform_catalog *catalog);
 void conform_add_training_cases(conform_catalog *catalog);
 void conform_add_attention_cases(conform_catalog *catalog);
 void conform_add_convolution_cases(conform_catalog *catalog);
+void conform_add_pooling_cases(conform_catalog *catalog);
 void conform_add_loss_cases(conform_catalog *catalog);
 void conform_add_huge_cases(conform_catalog *catalog);
 

@@ -60,6 +60,7 @@ void conform_catalog_fill(conform_catalog *catalog) {
     conform_add_algebra_cases(catalog);
     conform_add_attention_cases(catalog);
     conform_add_convolution_cases(catalog);
+    conform_add_pooling_cases(catalog);
     conform_add_loss_cases(catalog);
     conform_add_op_cases(catalog);
     conform_add_program_cases(catalog);

@@ -46,6 +46,7 @@ libcore_la_SOURCES += \
 	core/compile/rewrite/associative_scan.c \
 	core/compile/rewrite/attention.c core/compile/rewrite/attention.h \
 	core/compile/rewrite/attention_scores.c core/compile/rewrite/attention_uses.c \
+	core/compile/rewrite/channels_last.c \
 	core/compile/rewrite/copy.c core/compile/rewrite/copy.h \
 	core/compile/rewrite/dilation.c \
 	core/compile/rewrite/fold.c \

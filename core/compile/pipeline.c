@@ -21,6 +21,7 @@ typedef struct compilation {
     const int64_t *symbols;
     tn_subgraph source;
     tn_graph *rewritten;
+    tn_graph *laid_out;
     tn_graph *folded;
     tn_graph *lowered_graph;
     const tn_lowered *lowered;
@@ -32,6 +33,12 @@ typedef struct compilation {
 static tn_status rewrite(compilation *self) {
     return tn_target_simplifies(self->target)
                ? tn_rewrite(self->target, &self->source, &self->rewritten)
+               : NULL;
+}
+
+static tn_status lay_out(compilation *self) {
+    return tn_target_simplifies(self->target)
+               ? tn_put_channels_last(self->target, &self->source, &self->laid_out)
                : NULL;
 }
 
@@ -123,6 +130,7 @@ typedef struct pass {
  * place, and the copies afterwards, because `schedule` removes most of them. */
 static const pass passes[] = {
     {"rewrite", rewrite, print_source, true},
+    {"layout", lay_out, print_source, true},
     {"fold", fold, print_source, true},
     {"lower", lower, print_lowered, false},
     {"fuse", fuse, print_plan, false},
@@ -179,6 +187,7 @@ static void end(compilation *self) {
     tn_arena_free(&self->arena);
     tn_graph_free(self->lowered_graph);
     tn_graph_free(self->folded);
+    tn_graph_free(self->laid_out);
     tn_graph_free(self->rewritten);
 }
 
