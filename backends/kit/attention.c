@@ -84,6 +84,21 @@ static bool is_in_vectors(const tn_attention_parts *parts) {
     return multiples % 16 == 0;
 }
 
+static bool are_pairs_in_vectors(const tn_attention_parts *parts) {
+    int64_t multiples = 0;
+    for (int part = TN_MASK; part < TN_OFFSETS; part++) {
+        const tn_view *view = parts->views[part];
+        if (view) {
+            multiples |= view->shape[3] * (int64_t)tn_dtype_size(view->dtype) | view->alignment |
+                         (view->strides[3] != 1);
+        }
+        for (int axis = 0; axis < 3; axis++) {
+            multiples |= tn_attention_stride_bytes(view, axis);
+        }
+    }
+    return multiples % 16 == 0 && !parts->views[TN_KEY_BOUNDARIES];
+}
+
 void tn_attention_keep_log_sum(tn_attention_plan *plan, uint64_t offset) {
     const int64_t *shape = plan->parts.views[TN_QUERIES]->shape;
     const int64_t layout[2][3] = {{shape[BATCH], shape[HEADS], shape[TIME]},
@@ -107,6 +122,7 @@ void tn_attention_plan_init(tn_attention_plan *out_plan, const tn_call *call, ui
         .parts = parts,
         .first_pass = is_backward ? TN_QUERY_PASS : TN_FORWARD_PASS,
         .in_vectors = is_in_vectors(&parts),
+        .pairs_in_vectors = are_pairs_in_vectors(&parts),
         .fills = fills,
         .surveys = views[TN_BIAS] || (fills && views[TN_MASK]),
         .largest_trusted = dtype == TN_BF16 ? 16384 : (dtype == TN_F16 ? 2048 : 128),
@@ -175,8 +191,12 @@ void tn_attention_define(const tn_attention_plan *plan, tn_attention_pass pass,
     const tn_view *const *views = plan->parts.views;
     tn_write(definitions,
              "#define PASS %d\n#define HAS_MASK %d\n#define FILLS %d\n#define BIAS_BYTES %d\n"
-             "#define WANTS_BIAS %d\n#define SURVEYS %d\n%s",
+             "#define WANTS_BIAS %d\n#define SURVEYS %d\n#define PAIRS_IN_VECTORS %d\n"
+             "#define MASK_BY_QUERY %d\n#define BIAS_BY_QUERY %d\n%s",
              (int)pass, views[TN_MASK] != NULL, plan->fills && views[TN_MASK],
              views[TN_BIAS] ? (int)tn_dtype_size(views[TN_BIAS]->dtype) : 0,
-             views[TN_BIAS_GRADIENT] && pass == TN_QUERY_PASS, plan->surveys, tn_attention_text);
+             views[TN_BIAS_GRADIENT] && pass == TN_QUERY_PASS, plan->surveys,
+             plan->pairs_in_vectors && (views[TN_MASK] || views[TN_BIAS]),
+             tn_attention_stride_bytes(views[TN_MASK], 2) != 0,
+             tn_attention_stride_bytes(views[TN_BIAS], 2) != 0, tn_attention_text);
 }

@@ -61,7 +61,10 @@ typedef struct tn_attention_plan {
     tn_attention_pass first_pass;
     tn_attention_pass last_pass;
     bool in_vectors; /* rows are whole, aligned runs of 16 bytes */
-    bool fills;      /* the call has a `fill` */
+    /* So are the rows of the mask, the bias and its gradient, and keys are taken from the first on.
+     */
+    bool pairs_in_vectors;
+    bool fills; /* the call has a `fill` */
     /* Huge scores are common under a bias or a fill, since that is how such programs hide a whole
      * row. The quick passes must then be sound for them. */
     bool surveys;

@@ -14,9 +14,9 @@ enum { RESULTS = 4, MOST_RESULTS };
 
 typedef enum hiding { NOTHING, FUTURE, DOCUMENTS, MASK, CACHE } hiding;
 
-/* The last three are for BIASED_ATTENTION. A learned bias has q's type and is the same for each
- * batch row. A padding is f32, and the same for each head and query. */
-typedef enum scoring { PLAIN, LEARNED_BIAS, PADDING_BIAS, FILL } scoring;
+/* A learned bias has q's type and is the same for each batch row. A padding is f32, and the same
+ * for each head and query. TF32 is a fill too, in a call that allows the faster products. */
+typedef enum scoring { PLAIN, LEARNED_BIAS, PADDING_BIAS, FILL, TF32 } scoring;
 
 typedef struct scene {
     conform_trial *trial;
@@ -205,6 +205,10 @@ static void change_nothing(scene *at) {
     (void)at;
 }
 
+static void allow_tf32(scene *at) {
+    at->scores = TF32;
+}
+
 /* A library takes no mask, so the plugin's own kernels must then give the same. */
 static void spell_out_mask(scene *at) {
     const int64_t shape[] = {tn_value_extent(at->operands[QUERIES], TIME),
@@ -230,7 +234,7 @@ static tn_value attend_with_fill(const scene *at) {
     const tn_node *node = tn_emit_optional(
         TN_OP_BIASED_ATTENTION, SEED, TN_VALUES(x[QUERIES], x[KEYS], x[VALUES], mask),
         TN_ATTRS(TN_INT("causal", at->options.causal), TN_REAL("scale", 0.25),
-                 TN_REAL("fill", FILLER)));
+                 TN_REAL("fill", FILLER), TN_INT("tf32", at->scores == TF32)));
     return tn_result(tn_value_graph(x[QUERIES]), node, 0);
 }
 
@@ -238,7 +242,7 @@ static tn_value attend_with_fill(const scene *at) {
 static size_t attend(const scene *at, bool learns_bias, tn_value out_results[MOST_RESULTS]) {
     const tn_value *x = at->operands;
     const tn_value inputs[] = {x[QUERIES], x[KEYS], x[VALUES], at->options.bias};
-    out_results[0] = at->scores == FILL
+    out_results[0] = at->scores >= FILL
                          ? attend_with_fill(at)
                          : tn_attention(x[QUERIES], x[KEYS], x[VALUES], &at->options);
     tn_vjp(out_results, 1, inputs, SEED + learns_bias, &x[SEED], out_results + 1);
@@ -257,8 +261,9 @@ static tn_value after_first_column(tn_value x) {
 
 /* The usual yardstick takes minutes at a library's sizes. There the device is held to what it gives
  * without the change, which other cases check. */
-static void output_agreement(conform_trial *trial, tn_value changed, tn_value plain) {
-    double tolerance = 16 * conform_roundoff(trial->sampler.dtype);
+static void output_agreement(conform_trial *trial, tn_dtype precision, tn_value changed,
+                             tn_value plain) {
+    double tolerance = 16 * conform_roundoff(precision);
     changed = tn_convert(changed, TN_F32);
     plain = tn_convert(plain, TN_F32);
     tn_value bound = tn_scale(tn_add_scalar(tn_abs(plain), 1), tolerance);
@@ -309,6 +314,7 @@ static const form forms[] = {
     {"sunken_scores/mask", sink_scores, MASK, {1, 20, 20, 16, 1}, F32 | F16, 0, PLAIN},
     {"bias/short", spoil_one_token, FUTURE, {2, 5, 5, 3, 1}, TN_FLOATS, F32, LEARNED_BIAS},
     {"bias/tiles", change_nothing, FUTURE, {2, 70, 70, 16, 2}, TN_FLOATS, BF16, LEARNED_BIAS},
+    {"bias/vectors", change_nothing, MASK, {2, 70, 80, 16, 1}, F32 | HALVES, BF16, LEARNED_BIAS},
     {"bias/long", change_nothing, NOTHING, {1, 20, 270, 8, 1}, F32 | F16, 0, LEARNED_BIAS},
     {"bias/spoiled", spoil_one_token, FUTURE, {1, 70, 70, 16, 1}, F32 | BF16, 0, LEARNED_BIAS},
     {"bias/swallowed", swallow_scores, NOTHING, {1, 70, 70, 16, 1}, TN_FLOATS, F32, LEARNED_BIAS},
@@ -316,10 +322,13 @@ static const form forms[] = {
     {"padding/tiles", change_nothing, NOTHING, {2, 20, 210, 16, 1}, F32 | BF16, 0, PADDING_BIAS},
     {"padding/library", spell_out_mask, NOTHING, {8, 256, 256, 32, 2}, HALVES, 0, PADDING_BIAS},
     {"fill/short", spoil_one_token, FUTURE, {2, 5, 5, 3, 1}, TN_FLOATS, F32, FILL},
+    {"padding/vectors", change_nothing, FUTURE, {2, 80, 80, 16, 1}, F32 | BF16, 0, PADDING_BIAS},
+    {"fill/vectors", change_nothing, MASK, {1, 70, 80, 16, 1}, F32 | BF16, 0, FILL},
     {"fill/mask", change_nothing, MASK, {1, 33, 70, 16, 2}, TN_FLOATS, BF16, FILL},
     {"fill/idle_mask", spoil_one_token, MASK, {1, 33, 70, 16, 1}, F32 | F16, 0, FILL},
     {"fill/future", spoil_one_token, FUTURE, {1, 130, 130, 8, 1}, F32 | BF16, F32, FILL},
     {"fill/outweighs", shift_scores, FUTURE, {1, 130, 130, 8, 1}, F32 | BF16, F32, FILL},
+    {"fill/tf32", allow_tf32, FUTURE, {1, 70, 70, 24, 1}, F32, F32, FILL},
     {"fill/library", spell_out_mask, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0, FILL},
 };
 
@@ -341,7 +350,7 @@ static void build(conform_trial *trial) {
     const bool learns_bias = shape->scores == LEARNED_BIAS && !is_for_a_library(shape);
     const size_t count = attend(&changed, learns_bias, results);
     trial->data_sets = 1;
-    if (!is_for_a_library(shape)) {
+    if (!is_for_a_library(shape) && changed.scores != TF32) {
         trial->accuracy = (tn_accuracy){.kind = TN_AS_COMPOSITE};
         for (size_t i = 0; i < count; i++) {
             conform_output(trial, finite_part(trial, is_shifted ? after_first_column(results[i])
@@ -349,10 +358,12 @@ static void build(conform_trial *trial) {
         }
         return;
     }
+    /* TF32 has the digits of f16. */
+    const tn_dtype precision = changed.scores == TF32 ? TN_F16 : trial->sampler.dtype;
     tn_value plain_results[MOST_RESULTS];
     attend(&plain, false, plain_results);
     for (int i = 0; i < RESULTS; i++) {
-        output_agreement(trial, after_first_column(results[i]),
+        output_agreement(trial, precision, after_first_column(results[i]),
                          after_first_column(plain_results[i]));
     }
 }

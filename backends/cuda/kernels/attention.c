@@ -34,10 +34,29 @@ static int streamed_rows(const tn_attention_parts *parts) {
     return row_bytes(parts) <= 320 ? 64 : 32;
 }
 
-static uint32_t shared_bytes(const tn_attention_parts *parts) {
-    int64_t step = streamed_rows(parts);
-    return (uint32_t)(row_bytes(parts) * (OWN_ROWS + 2 * step) +
-                      2 * step * TN_ATTENTION_NOTE_BYTES);
+/* Of a tile of the mask or the bias, in any pass. */
+static int64_t pair_bytes(const tn_attention_plan *plan, tn_attention_part part) {
+    const tn_view *view = plan->parts.views[part];
+    if (!view || !plan->pairs_in_vectors) {
+        return 16;
+    }
+    const int64_t size = (int64_t)tn_dtype_size(view->dtype);
+    return tn_attention_stride_bytes(view, 2) ? OWN_ROWS * (streamed_rows(&plan->parts) * size + 16)
+                                              : OWN_ROWS * size + 16;
+}
+
+static uint32_t shared_bytes(const tn_attention_plan *plan) {
+    const int64_t step = streamed_rows(&plan->parts);
+    const int64_t per_step = step * (row_bytes(&plan->parts) + TN_ATTENTION_NOTE_BYTES) +
+                             pair_bytes(plan, TN_MASK) + pair_bytes(plan, TN_BIAS);
+    return (uint32_t)(OWN_ROWS * row_bytes(&plan->parts) + 2 * per_step);
+}
+
+/* The mask and the bias are read straight from memory if there is no room for their tiles. */
+static void start_plan(const tn_backend_device *device, const tn_call *call, uint64_t scratch,
+                       tn_attention_plan *out_plan) {
+    tn_attention_plan_init(out_plan, call, scratch);
+    out_plan->pairs_in_vectors &= shared_bytes(out_plan) <= (uint32_t)device->shared_bytes;
 }
 
 static int64_t count_workgroups(const tn_view *view) {
@@ -51,7 +70,7 @@ static bool fits_tiles(const tn_backend_device *device, const tn_view *view) {
 
 static int32_t supports_attention(tn_backend_device *device, const tn_call *call) {
     tn_attention_plan plan;
-    tn_attention_plan_init(&plan, call, 0);
+    start_plan(device, call, 0, &plan);
     const tn_view *queries = plan.parts.views[TN_QUERIES];
     for (int part = 0; part < TN_LOG_SUM; part++) {
         if (plan.parts.views[part] && !fits_tiles(device, plan.parts.views[part])) {
@@ -61,7 +80,7 @@ static int32_t supports_attention(tn_backend_device *device, const tn_call *call
     return device->architecture >= 80 && plan.in_vectors &&
            queries->shape[TIME] >= FEWEST_QUERIES &&
            (queries->dtype == TN_F16 || queries->dtype == TN_BF16 || queries->dtype == TN_F32) &&
-           shared_bytes(&plan.parts) <= (uint32_t)device->shared_bytes;
+           shared_bytes(&plan) <= (uint32_t)device->shared_bytes;
 }
 
 static void add_quick_pass(tn_cuda_work *work, const tn_attention_plan *plan,
@@ -69,12 +88,14 @@ static void add_quick_pass(tn_cuda_work *work, const tn_attention_plan *plan,
     const tn_attention_parts *parts = &plan->parts;
     const tn_view *queries = parts->views[TN_QUERIES];
     tn_writer text = {0};
+    tn_write(&text, "#define TF32 %d\n",
+             queries->dtype == TN_F32 && tn_call_int(plan->call, "tf32"));
     tn_write(&text,
              "#define HALF %d\n#define BRAIN %d\n#define STEP %d\n#define KEY_WIDTH %d\n"
              "#define VALUE_WIDTH %d\n#define SHARED_BYTES %u\n%s%s",
              queries->dtype != TN_F32, queries->dtype == TN_BF16, streamed_rows(parts),
              (int)queries->shape[WIDTH], (int)parts->views[TN_VALUES]->shape[WIDTH],
-             shared_bytes(parts), matrices_source, tiles_source);
+             shared_bytes(plan), matrices_source, tiles_source);
     tn_attention_define(plan, pass, &text);
     tn_argument arguments[TN_ATTENTION_ARGUMENTS];
     tn_attention_list_arguments(plan, arguments);
@@ -83,7 +104,7 @@ static void add_quick_pass(tn_cuda_work *work, const tn_attention_plan *plan,
                         (tn_cuda_template){.text = attention_source,
                                            .workgroup_size = THREADS,
                                            .workgroups = count_workgroups(owned),
-                                           .shared_bytes = shared_bytes(parts),
+                                           .shared_bytes = shared_bytes(plan),
                                            .arguments = arguments,
                                            .argument_count = TN_ATTENTION_ARGUMENTS});
 }
@@ -104,7 +125,7 @@ static void add_follower(tn_cuda_work *work, const tn_attention_plan *plan,
 static void plan_attention(tn_cuda_work *work, const tn_call *call) {
     const bool uses_library = tn_dnn_add_attention(work, call);
     tn_attention_plan plan;
-    tn_attention_plan_init(&plan, call, work->scratch_bytes);
+    start_plan(work->device, call, work->scratch_bytes, &plan);
     tn_cuda_add_scratch(work, plan.scratch_end - work->scratch_bytes);
     if (uses_library && call->role == TN_ROLE_PRIMAL) {
         tn_attention_keep_log_sum(&plan, 0);

@@ -37,24 +37,96 @@ FUNCTION float row_sum(float x) {
     return x + shuffle_xor(x, 2);
 }
 
-/* Adds the bias to a scaled score, or hides it. Returns whether the query sees the key. A pair past
- * the end reads the last one's bias and mask, so that the loads need no branch. */
-FUNCTION bool adjust(TAKES_ARGUMENTS float &score, uint batch, uint head, uvec2 range, int query,
-                     int key) {
-    bool is_in_range = key >= range.x && key < range.y;
-    bool is_shown = true;
-    query = query < QUERIES ? query : QUERIES - 1;
-    key = key < KEYS ? key : KEYS - 1;
-    if (BIAS_BYTES) {
-        u64 address = PAIR_ADDRESS(BIAS, batch, head, query, key);
-        score += BIAS_BYTES == 4 ? f32_from_bits(load_32(address)) : widen(load_16(address));
+/* The bias or the mask for the pairs of one step. */
+enum {
+    PAIR_ROWS = PASS == KEY_GRADIENTS ? STEP : OWN,
+    PAIR_COLUMNS = PASS == KEY_GRADIENTS ? OWN : STEP,
+};
+
+template <int PART, int BYTES, bool BY_QUERY> struct __align__(16) pair_tile {
+    enum {
+        IS_USED = PAIRS_IN_VECTORS && BYTES > 0,
+        ROWS = IS_USED && BY_QUERY ? PAIR_ROWS : 1,
+        CHUNKS = IS_USED ? PAIR_COLUMNS * BYTES / 16 : 0,
+    };
+    unsigned char at[ROWS][16 * CHUNKS + 16];
+
+    __device__ void start(TAKES_ARGUMENTS uint batch, uint head, int query, int key) {
+        u64 base = HEAD_ADDRESS(PART, batch, head);
+        UNROLL for (uint first = 0; first < ROWS * CHUNKS; first += WORKGROUP_SIZE) {
+            uint row = (first + THREAD_ID) / (CHUNKS + !IS_USED);
+            uint offset = (first + THREAD_ID) % (CHUNKS + !IS_USED) * 16;
+            u64 along = u64(key) * BYTES + offset;
+            bool inside = query + int(row) < QUERIES && along < u64(KEYS) * BYTES;
+            if (ROWS * CHUNKS % WORKGROUP_SIZE == 0 || row < ROWS) {
+                start_copy(&at[row][offset],
+                           inside ? base + TIME_STRIDE(PART) * (query + row) + along : base,
+                           inside);
+            }
+        }
     }
-    if (HAS_MASK) {
-        is_shown = load_8(PAIR_ADDRESS(MASK, batch, head, query, key));
-        score = is_shown ? score : FILL;
+
+    /* Without a tile, a pair past the end reads the last one, so that the loads need no branch. */
+    __device__ uint bits(TAKES_ARGUMENTS uint batch, uint head, int query, int key, uint row,
+                         uint column) const {
+        if (IS_USED) {
+            const unsigned char *element = &at[BY_QUERY ? row : 0][column * BYTES];
+            return BYTES == 4   ? *(const uint *)element
+                   : BYTES == 2 ? *(const unsigned short *)element
+                                : *element;
+        }
+        query = query + int(row) < QUERIES ? query + row : QUERIES - 1;
+        key = key + int(column) < KEYS ? key + column : KEYS - 1;
+        u64 address = PAIR_ADDRESS(PART, batch, head, query, key);
+        return BYTES == 4 ? load_32(address) : BYTES == 2 ? load_16(address) : load_8(address);
     }
-    score = is_in_range ? score : UNSEEN;
-    return is_in_range && is_shown;
+};
+
+struct pair_tiles {
+    pair_tile<BIAS, BIAS_BYTES, BIAS_BY_QUERY> bias;
+    pair_tile<MASK, HAS_MASK, MASK_BY_QUERY> mask;
+
+    __device__ void start(TAKES_ARGUMENTS uint batch, uint head, int query, int key) {
+        bias.start(arguments, batch, head, query, key);
+        mask.start(arguments, batch, head, query, key);
+    }
+};
+
+/* Which of the thread's elements is which pair of the step. */
+FUNCTION uint query_of(uint n) {
+    return PASS == KEY_GRADIENTS ? own_column(n / 4, n) : own_row(n % 4 / 2);
+}
+
+FUNCTION uint key_of(uint n) {
+    return PASS == KEY_GRADIENTS ? own_row(n % 4 / 2) : own_column(n / 4, n);
+}
+
+/* Applies the bias and the mask to the scaled scores of the step that begins with this query and
+ * this key. Returns a bit for each element that the mask shows. */
+FUNCTION uint adjust(TAKES_ARGUMENTS float (&scores)[BLOCKS][4], const pair_tiles &pairs,
+                     uint batch, uint head, int query, int key) {
+    uint shown = ~0u >> (32 - 4 * BLOCKS);
+    EACH_ELEMENT {
+        float &score = scores[n / 4][n % 4];
+        if (BIAS_BYTES) {
+            uint bits = pairs.bias.bits(arguments, batch, head, query, key, query_of(n), key_of(n));
+            score += BIAS_BYTES == 4 ? f32_from_bits(bits) : widen(bits);
+        }
+        if (HAS_MASK &&
+            !pairs.mask.bits(arguments, batch, head, query, key, query_of(n), key_of(n))) {
+            score = FILL;
+            shown &= ~(1u << n);
+        }
+    }
+    return shown;
+}
+
+/* Hides element `n` unless its key is in the range. Returns the element's bit if it does. */
+FUNCTION uint hide(float (&scores)[BLOCKS][4], uint n, uvec2 range, int first_key) {
+    uint key = first_key + key_of(n);
+    bool is_hidden = key < range.x || key >= range.y;
+    scores[n / 4][n % 4] = is_hidden ? UNSEEN : scores[n / 4][n % 4];
+    return uint(is_hidden) << n;
 }
 
 /* A key with the score FILL has a weight, but that score has no gradient. */
@@ -72,6 +144,7 @@ struct shared_tiles {
     tile<STEP, KEY_WIDTH> q[2];
     tile<STEP, VALUE_WIDTH> seed[2];
     query_note notes[2][STEP];
+    pair_tiles pairs[2];
 };
 
 /* The first query whose range has passed `key` with its end, or with its start. */
@@ -88,7 +161,8 @@ FUNCTION int first_query_past(TAKES_ARGUMENTS uint batch, int key, bool with_end
 }
 
 FUNCTION void start_queries(TAKES_ARGUMENTS shared_tiles &shared, uint side, uint batch, uint head,
-                            int first, int end) {
+                            int first, int end, int own) {
+    shared.pairs[side].start(arguments, batch, head, first, own);
     start_tile(shared.q[side], HEAD_ADDRESS(Q, batch, head), TIME_STRIDE(Q), first, end);
     start_tile(shared.seed[side], HEAD_ADDRESS(SEED, batch, head), TIME_STRIDE(SEED), first, end);
     if (THREAD_ID < STEP) {
@@ -100,24 +174,20 @@ FUNCTION void start_queries(TAKES_ARGUMENTS shared_tiles &shared, uint side, uin
     }
 }
 
-/* Makes weights of the products with the queries from `query` on. With a mask or a bias, returns a
- * bit for each element that is seen. Queries past the end have empty ranges. */
+/* Makes weights of the products with the queries from `query` on. Returns a bit for each element
+ * that is seen. Queries past the end have empty ranges. */
 FUNCTION uint weigh(TAKES_ARGUMENTS float (&weights)[BLOCKS][4], const query_note *notes,
-                    uint batch, uint head, int query, int own) {
+                    const pair_tiles &pairs, uint batch, uint head, int query, int own) {
     EACH_ELEMENT {
         float &weight = weights[n / 4][n % 4];
         weight = SURVEYS ? weight * SCALE
                          : fmaf(weight, SCALE_IN_BITS, -notes[own_column(n / 4, n)].log_sum);
     }
-    uint seen = 0;
+    uint seen = adjust(arguments, weights, pairs, batch, head, query, own);
     uvec2 last = notes[STEP - 1].range;
-    if (HAS_MASK || BIAS_BYTES || last.x > own || last.y < own + OWN ||
-        notes[0].range.y < own + OWN) {
+    if (last.x > own || last.y < own + OWN || notes[0].range.y < own + OWN) {
         EACH_ELEMENT {
-            uint column = own_column(n / 4, n);
-            seen |= uint(adjust(arguments, weights[n / 4][n % 4], batch, head, notes[column].range,
-                                query + column, own + own_row(n % 4 / 2)))
-                    << n;
+            seen &= ~hide(weights, n, notes[query_of(n)].range, own);
         }
     }
     EACH_ELEMENT {
@@ -142,17 +212,18 @@ FUNCTION void run_group(TAKES_ARGUMENTS shared_tiles &shared) {
     float dk[PADDED(KEY_WIDTH) / 8][4] = {};
     float dv[PADDED(VALUE_WIDTH) / 8][4] = {};
     KEEP_LOOP for (uint head = key_head * sharing; head < (key_head + 1) * sharing; head++) {
-        start_queries(arguments, shared, 0, batch, head, first, end);
+        start_queries(arguments, shared, 0, batch, head, first, end, own);
         for (int query = first, side = 0; query < end; query += STEP, side ^= 1) {
             finish_copies();
             BARRIER();
             if (query + STEP < end) {
-                start_queries(arguments, shared, side ^ 1, batch, head, query + STEP, end);
+                start_queries(arguments, shared, side ^ 1, batch, head, query + STEP, end, own);
             }
             const query_note *notes = shared.notes[side];
             float weights[BLOCKS][4] = {};
             multiply_rows(weights, shared.k, shared.q[side]);
-            uint seen = weigh(arguments, weights, notes, batch, head, query, own);
+            uint seen =
+                weigh(arguments, weights, notes, shared.pairs[side], batch, head, query, own);
             add_weighted(dv, weights, shared.seed[side]);
             float slopes[BLOCKS][4] = {};
             multiply_rows(slopes, shared.v, shared.seed[side]);
@@ -185,6 +256,7 @@ struct shared_tiles {
     tile<OWN, KEY_WIDTH> q;
     tile<STEP, KEY_WIDTH> k[2];
     tile<STEP, VALUE_WIDTH> v[2];
+    pair_tiles pairs[2];
 #if PASS == QUERY_GRADIENT
     tile<OWN, VALUE_WIDTH> seed;
     bool needs_survey;
@@ -201,6 +273,7 @@ struct query_group {
 
 FUNCTION void start_keys(TAKES_ARGUMENTS shared_tiles &shared, const query_group &g, uint side,
                          int key) {
+    shared.pairs[side].start(arguments, g.batch, g.head, g.own, key);
     start_tile(shared.k[side], HEAD_ADDRESS(K, g.batch, g.key_head), TIME_STRIDE(K), key, g.any.y);
     start_tile(shared.v[side], HEAD_ADDRESS(V, g.batch, g.key_head), TIME_STRIDE(V), key, g.any.y);
 }
@@ -225,8 +298,8 @@ FUNCTION query_group start_group(TAKES_ARGUMENTS shared_tiles &shared) {
     return g;
 }
 
-/* Waits for the keys from `key` on, starts on the next, and gives the scores. With a mask or a
- * bias, returns a bit for each element that is seen. */
+/* Waits for the keys from `key` on, starts on the next, and gives the scores. Returns a bit for
+ * each element that is seen. */
 FUNCTION uint find_scores(TAKES_ARGUMENTS float (&scores)[BLOCKS][4], shared_tiles &shared,
                           const query_group &g, uint side, int key) {
     finish_copies();
@@ -238,13 +311,10 @@ FUNCTION uint find_scores(TAKES_ARGUMENTS float (&scores)[BLOCKS][4], shared_til
     EACH_ELEMENT {
         scores[n / 4][n % 4] *= SCORE_SCALE;
     }
-    uint seen = 0;
-    if (HAS_MASK || BIAS_BYTES || key < g.all.x || key + STEP > g.all.y) {
+    uint seen = adjust(arguments, scores, shared.pairs[side], g.batch, g.head, g.own, key);
+    if (key < g.all.x || key + STEP > g.all.y) {
         EACH_ELEMENT {
-            seen |=
-                uint(adjust(arguments, scores[n / 4][n % 4], g.batch, g.head, g.ranges[n % 4 / 2],
-                            g.own + own_row(n % 4 / 2), key + own_column(n / 4, n)))
-                << n;
+            seen &= ~hide(scores, n, g.ranges[n % 4 / 2], key);
         }
     }
     return seen;
@@ -380,14 +450,23 @@ FUNCTION void survey(TAKES_ARGUMENTS query_note (&notes)[2], shared_tiles &share
 
 FUNCTION void store_changes(TAKES_ARGUMENTS const float (&changes)[BLOCKS][4], const query_group &g,
                             int first_key) {
-    EACH_ELEMENT {
-        int query = g.own + own_row(n % 4 / 2);
-        int key = first_key + own_column(n / 4, n);
-        u64 address = PAIR_ADDRESS(DBIAS, g.batch, g.head, query, key);
-        if (query < QUERIES && key < KEYS && BIAS_BYTES == 4) {
-            store_32(address, f32_bits(changes[n / 4][n % 4]));
-        } else if (query < QUERIES && key < KEYS) {
-            store_16(address, pack_pair<BRAIN>(changes[n / 4][n % 4], 0));
+    UNROLL for (uint n = 0; n < 4 * BLOCKS; n += 1 + PAIRS_IN_VECTORS) {
+        int query = g.own + query_of(n);
+        int key = first_key + key_of(n);
+        if (query >= QUERIES || key >= KEYS) {
+            continue;
+        }
+        u64 step = PAIRS_IN_VECTORS ? BIAS_BYTES : KEY_STRIDE(DBIAS);
+        u64 address =
+            ROW_ADDRESS(DBIAS, g.batch, g.head, query) + step * first_key + step * key_of(n);
+        float own = changes[n / 4][n % 4];
+        float next = changes[n / 4][n % 4 | 1];
+        if (BIAS_BYTES == 4 && PAIRS_IN_VECTORS) {
+            store_64(address, uvec2(f32_bits(own), f32_bits(next)));
+        } else if (BIAS_BYTES == 4 || PAIRS_IN_VECTORS) {
+            store_32(address, BIAS_BYTES == 4 ? f32_bits(own) : pack_pair<BRAIN>(own, next));
+        } else {
+            store_16(address, pack_pair<BRAIN>(own, 0));
         }
     }
 }

@@ -53,6 +53,18 @@ template <bool> FUNCTION void multiply_block(float (&c)[4], const uint (&a)[4], 
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+/* The same on the bits of f32 numbers, which it rounds to TF32. */
+template <bool> FUNCTION void multiply_tf32(float (&c)[4], const uint (&a)[4], uint b0, uint b1) {
+    uint x[6] = {a[0], a[1], a[2], a[3], b0, b1};
+    UNROLL for (uint i = 0; i < 6; i++) {
+        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x[i]) : "f"(f32_from_bits(x[i])));
+    }
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(x[4]), "r"(x[5]));
+}
+
 template <bool> FUNCTION uint pack_pair(float low, float high) {
     uint word;
     asm("cvt.rn." HALF_NAME "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));

@@ -1,6 +1,5 @@
-/* Products of tiles in shared memory, for attention. Follows matrices.cu.
- * Expects HALF (0 for f32), BRAIN (for bf16),
- * and STEP, the rows of a tile that streams past.
+/* Products of tiles in shared memory, for attention. Follows matrices.cu. Expects HALF (0 for f32),
+ * BRAIN (for bf16), TF32, and STEP, the rows of a tile that streams past.
  *
  * Each of 4 subgroups owns 16 rows of a result, held as the tensor cores hold it: block[n][i] is
  * row lane / 4 + 8 * (i / 2) and column 8 * n + 2 * (lane % 4) + i % 2. */
@@ -71,18 +70,24 @@ FUNCTION void store_row(u64 row, const float (&sums)[PADDED(WIDTH) / 8][4], uint
     }
 }
 
-#if HALF
+#if HALF || TF32
+
+#if TF32
+#define multiply_block multiply_tf32
+#endif
 
 /* sums = own x other' */
 template <int WIDTH>
 FUNCTION void multiply_rows(float (&sums)[BLOCKS][4], const tile<OWN, WIDTH> &own,
                             const tile<STEP, WIDTH> &other) {
-    UNROLL for (uint k = 0; k < PADDED(WIDTH); k += 16) {
+    UNROLL for (uint k = 0; k < PADDED(WIDTH); k += 2 * PER_CHUNK) {
         uint a[4];
-        load_matrices<false>(a, &own.at[THREAD_ID / 32 * 16 + LANE % 16][k + LANE / 16 * 8]);
+        load_matrices<false>(a,
+                             &own.at[THREAD_ID / 32 * 16 + LANE % 16][k + LANE / 16 * PER_CHUNK]);
         UNROLL for (uint n = 0; n < BLOCKS; n += 2) {
             uint b[4];
-            load_matrices<false>(b, &other.at[8 * n + LANE % 8 + LANE / 16 * 8][k + (LANE & 8)]);
+            load_matrices<false>(
+                b, &other.at[8 * n + LANE % 8 + LANE / 16 * 8][k + LANE / 8 % 2 * PER_CHUNK]);
             multiply_block<BRAIN>(sums[n], a, b[0], b[1]);
             multiply_block<BRAIN>(sums[n + 1], a, b[2], b[3]);
         }
@@ -125,6 +130,24 @@ FUNCTION void add_weighted(float (&sums)[PADDED(WIDTH) / 8][4], const float (&we
             load_matrices<true>(b, &other.at[8 * k + LANE % 16][8 * n + LANE / 16 * 8]);
             multiply_block<BRAIN>(sums[n], a, b[0], b[1]);
             multiply_block<BRAIN>(sums[n + 1], a, b[2], b[3]);
+        }
+    }
+}
+
+#elif TF32
+
+/* The instruction wants terms t and t + 4 from a thread that has 2t and 2t + 1, so the rows of
+ * `other` are taken in that order too. */
+template <int WIDTH>
+FUNCTION void add_weighted(float (&sums)[PADDED(WIDTH) / 8][4], const float (&weights)[BLOCKS][4],
+                           const tile<STEP, WIDTH> &other) {
+    UNROLL for (uint k = 0; k < BLOCKS; k++) {
+        const uint a[4] = {f32_bits(weights[k][0]), f32_bits(weights[k][2]),
+                           f32_bits(weights[k][1]), f32_bits(weights[k][3])};
+        UNROLL for (uint n = 0; n < PADDED(WIDTH) / 8; n++) {
+            multiply_block<BRAIN>(sums[n], a,
+                                  f32_bits(other.at[own_column(k, 0)][8 * n + LANE / 4]),
+                                  f32_bits(other.at[own_column(k, 1)][8 * n + LANE / 4]));
         }
     }
 }

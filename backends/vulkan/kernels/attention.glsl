@@ -40,22 +40,70 @@ void start_head(uint batch, uint head) {
     bias = HEAD_OF(BIAS, batch, head, 0u);
 }
 
-/* Adds the bias to a scaled score, or hides it. Returns whether the query sees the key. A pair past
- * the end reads the last one's bias and mask, so that the loads need no branch. */
-bool adjust(inout float score, ivec2 range, int query, int key) {
-    bool is_in_range = key >= range.x && key < range.y;
-    bool is_shown = true;
-    query = min(query, QUERIES - 1);
-    u64 column = u64(uint(min(key, KEYS - 1)));
+/* Which of the thread's elements is which pair of the step. */
+#if PASS == KEY_GRADIENTS
+#define QUERY_OF(e) int(4u * OWN_QUAD(j) + (e))
+#define KEY_OF(e) int(OWN_ROW(i))
+#else
+#define QUERY_OF(e) int(OWN_ROW(i))
+#define KEY_OF(e) int(4u * OWN_QUAD(j) + (e))
+#endif
+#define IN_QUADS (PAIRS_IN_VECTORS != 0 && PASS != KEY_GRADIENTS)
+
+/* A pair past the end reads the last one, so that the loads need no branch. */
+u64 pair_address(Rows rows, bool by_query, u64 step, int query, int key) {
+    u64 column = u64(uint(min(key, KEYS - (IN_QUADS ? 4 : 1))));
+    return address_in(rows, by_query ? min(query, QUERIES - 1) : 0, 0u) + step * column;
+}
+
+#define BIAS_ADDRESS(e)                                                                            \
+    pair_address(bias, BIAS_BY_QUERY != 0, PAIRS_IN_VECTORS != 0 ? u64(BIAS_BYTES) : KEY_STRIDE(BIAS), \
+                 query + QUERY_OF(e), key + KEY_OF(e))
+#define MASK_ADDRESS(e)                                                                            \
+    pair_address(mask, MASK_BY_QUERY != 0, PAIRS_IN_VECTORS != 0 ? 1ul : KEY_STRIDE(MASK),         \
+                 query + QUERY_OF(e), key + KEY_OF(e))
+
+/* The thread's share of the bias and of the mask. It is on its way while the products are taken. */
+Share biases;
+uvec4 masks[ROWS_EACH][QUADS_EACH];
+
+/* For the step that begins with this query and this key. */
+void fetch_pairs(int query, int key) {
+    EACH_ROW EACH_QUAD {
 #if BIAS_BYTES
-    score += load_number(address_in(bias, query, 0u) + KEY_STRIDE(BIAS) * column, BIAS_TYPE);
+        biases.at[i][j] = IN_QUADS ? load_quad(BIAS_ADDRESS(0u), BIAS_TYPE)
+                                   : vec4(load_number(BIAS_ADDRESS(0u), BIAS_TYPE),
+                                          load_number(BIAS_ADDRESS(1u), BIAS_TYPE),
+                                          load_number(BIAS_ADDRESS(2u), BIAS_TYPE),
+                                          load_number(BIAS_ADDRESS(3u), BIAS_TYPE));
 #endif
 #if HAS_MASK
-    is_shown = load_8(address_in(mask, query, 0u) + KEY_STRIDE(MASK) * column) != 0u;
-    score = is_shown ? score : FILL;
+        masks[i][j] = IN_QUADS ? uvec4(load_32(MASK_ADDRESS(0u))) & uvec4(0xff) << uvec4(0, 8, 16, 24)
+                               : uvec4(load_8(MASK_ADDRESS(0u)), load_8(MASK_ADDRESS(1u)),
+                                       load_8(MASK_ADDRESS(2u)), load_8(MASK_ADDRESS(3u)));
 #endif
-    score = is_in_range ? score : UNSEEN;
-    return is_in_range && is_shown;
+    }
+}
+
+/* Applies them to scaled scores. Returns a bit for each element that the mask shows. */
+uint adjust(inout Share scores) {
+    uint shown = 0u;
+    EACH_ELEMENT {
+        if (BIAS_BYTES != 0) {
+            scores.at[i][j][e] += biases.at[i][j][e];
+        }
+        bool is_shown = HAS_MASK == 0 || masks[i][j][e] != 0u;
+        scores.at[i][j][e] = is_shown ? scores.at[i][j][e] : FILL;
+        shown |= is_shown ? ELEMENT_BIT : 0u;
+    }
+    return shown;
+}
+
+/* Returns whether the key is outside the range, and so hidden. */
+bool hide(inout float score, ivec2 range, int key) {
+    bool is_hidden = key < range.x || key >= range.y;
+    score = is_hidden ? UNSEEN : score;
+    return is_hidden;
 }
 
 /* A key with the score FILL has a weight, but that score has no gradient. */
@@ -155,36 +203,28 @@ void share_note(uvec4 note) {
 
 /* Of the queries from `query` on. Returns a bit for each element that is seen. */
 uint find_weights(int own, int query, float scale, out Share weights) {
+    fetch_pairs(query, own);
     weights = products(0u);
-    uint seen = 0u;
-#if SURVEYS
-    EACH_ELEMENT {
-        uint column = 4u * OWN_QUAD(j) + e;
-        weights.at[i][j][e] *= scale;
-        bool is_seen =
-            adjust(weights.at[i][j][e], ranges[column], query + int(column), own + int(OWN_ROW(i)));
-        seen |= is_seen ? ELEMENT_BIT : 0u;
-    }
     EACH_ROW EACH_QUAD {
-        weights.at[i][j] =
-            weights_of(weights.at[i][j], highest[OWN_QUAD(j)], log_sums[OWN_QUAD(j)]);
+        weights.at[i][j] = SURVEYS != 0 ? weights.at[i][j] * scale
+                                        : fma(weights.at[i][j], vec4(scale), -log_sums[OWN_QUAD(j)]);
     }
-#else
-    EACH_ROW EACH_QUAD {
-        weights.at[i][j] = fma(weights.at[i][j], vec4(scale), -log_sums[OWN_QUAD(j)]);
-    }
+    uint seen = adjust(weights);
     /* Queries past the end have empty ranges. */
     ivec2 last = ranges[STEP - 1];
-    if (HAS_MASK != 0 || last.x > own || min(ranges[0].y, last.y) < own + OWN) {
+    if (last.x > own || min(ranges[0].y, last.y) < own + OWN) {
         EACH_ELEMENT {
-            uint column = 4u * OWN_QUAD(j) + e;
-            adjust(weights.at[i][j][e], ranges[column], query + int(column), own + int(OWN_ROW(i)));
+            seen &= hide(weights.at[i][j][e], ranges[QUERY_OF(e)], own + KEY_OF(e)) ? ~ELEMENT_BIT : ~0u;
         }
     }
     EACH_ROW EACH_QUAD {
+#if SURVEYS
+        weights.at[i][j] =
+            weights_of(weights.at[i][j], highest[OWN_QUAD(j)], log_sums[OWN_QUAD(j)]);
+#else
         weights.at[i][j] = exp2(weights.at[i][j]);
-    }
 #endif
+    }
     return seen;
 }
 
@@ -278,24 +318,22 @@ void start_group() {
     keep(0u, HEAD_OF(Q, batch, head, KEY_WIDTH), own, QUERIES);
 }
 
-/* Moves on to the keys from `key` on. With a mask or a bias, returns a bit for each element that is
- * seen. */
+/* Moves on to the keys from `key` on. Returns a bit for each element that is seen. */
 uint next_scores(int key, out Share scores) {
     BARRIER();
     share_passing();
     BARRIER();
     fetch_passing(keys, values, key + STEP, seen_by_some.y);
+    fetch_pairs(own, key);
     scores = products(0u);
     EACH_ROW EACH_QUAD {
         /* Rounded here, or a huge score would differ from itself as the highest. */
         scores.at[i][j] *= score_scale;
     }
-    uint seen = 0u;
-    if (HAS_MASK != 0 || BIAS_BYTES != 0 || key < seen_by_all.x || key + STEP > seen_by_all.y) {
+    uint seen = adjust(scores);
+    if (key < seen_by_all.x || key + STEP > seen_by_all.y) {
         EACH_ELEMENT {
-            bool is_seen = adjust(scores.at[i][j][e], ranges[i], own + int(OWN_ROW(i)),
-                                  key + int(4u * OWN_QUAD(j) + e));
-            seen |= is_seen ? ELEMENT_BIT : 0u;
+            seen &= hide(scores.at[i][j][e], ranges[i], key + KEY_OF(e)) ? ~ELEMENT_BIT : ~0u;
         }
     }
     return seen;
@@ -452,11 +490,15 @@ void store_note(uint i) {
 
 void store_changes(Share changes, int first_key) {
     EACH_ELEMENT {
-        int query = own + int(OWN_ROW(i));
-        int key = first_key + int(4u * OWN_QUAD(j) + e);
-        if (query < QUERIES && key < KEYS) {
-            store_number(PAIR_ADDRESS(DBIAS, batch, head, query, key), BIAS_TYPE,
-                         changes.at[i][j][e]);
+        int query = own + QUERY_OF(e);
+        int key = first_key + KEY_OF(e);
+        if (query < QUERIES && key < KEYS && (e == 0u || !IN_QUADS)) {
+            u64 address = PAIR_ADDRESS(DBIAS, batch, head, query, key);
+            if (IN_QUADS) {
+                store_quad(address, BIAS_TYPE, changes.at[i][j]);
+            } else {
+                store_number(address, BIAS_TYPE, changes.at[i][j][e]);
+            }
         }
     }
 }

@@ -158,3 +158,20 @@ static void multiply_block(float (&c)[4], const unsigned (&a)[4], unsigned b0, u
         }
     }
 }
+
+template <bool>
+static void multiply_tf32(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    const unsigned mine[6] = {a[0], a[1], a[2], a[3], b0, b1};
+    const unsigned *offers = standin_current.exchange(mine, 6);
+    auto element = [&](unsigned line, unsigned k, unsigned word) {
+        unsigned bits = offers[8 * (4 * line + k % 4) + word];
+        return __uint_as_float(bits << 1 > 0xff000000 ? bits : bits + 0x1000 & ~0x1fff);
+    };
+    unsigned lane = standin_current.thread % 32;
+    for (unsigned i = 0; i < 4; i++) {
+        for (unsigned k = 0; k < 8; k++) {
+            c[i] += element(lane / 4, k, i / 2 + k / 4 * 2) *
+                    element(2 * (lane % 4) + i % 2, k, 4 + k / 4);
+        }
+    }
+}
