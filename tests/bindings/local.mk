@@ -21,6 +21,16 @@ check-python: all tests/plugins/tenon-pair.la tests/conformance/faulty/tenon-fau
 	TENON_LIBRARY_DIR='$(abs_top_builddir)/.libs' \
 		$(PYTHON) -B -m unittest discover --start-directory $(srcdir)/tests/bindings/python
 
+# JAX's own test harnesses against its CPU. HARNESS_OPTIONS=--sample=300 takes a quarter of a minute.
+EXTRA_DIST += tests/bindings/harness_differences.txt tests/bindings/harnesses.py
+FULL_CHECKS += check-harnesses
+check-harnesses: all
+	@if ! $(PYTHON) -c 'import absl, jax' 2>/dev/null; \
+	then echo 'SKIP: $(PYTHON) lacks jax or absl-py'; exit 0; fi; \
+	$(AM_TESTS_ENVIRONMENT) PYTHONPATH='$(abs_top_srcdir)/bindings/python'$${PYTHONPATH:+:$$PYTHONPATH} \
+	TENON_LIBRARY_DIR='$(abs_top_builddir)/.libs' TENON_BACKEND=$${TENON_BACKEND:-cpu} \
+		$(PYTHON) -B $(srcdir)/tests/bindings/harnesses.py $(HARNESS_OPTIONS)
+
 check-package:
 	@if ! $(PYTHON) -I -c 'import build, flax, optax' 2>/dev/null; \
 	then echo 'SKIP: $(PYTHON) lacks build, flax or optax'; exit 0; fi; \
