@@ -8,8 +8,8 @@ static const struct {
     const char *name;
     int64_t size, stride, low, high;
 } windows[] = {
-    {"tiling", 2, 2, 0, 0}, {"overlapping", 3, 2, 0, 1}, {"centred", 3, 2, 1, 1},
-    {"sliding", 3, 1, 1, 1}, {"gapped", 2, 3, 0, 0},     {"wide", 9, 2, 4, 4},
+    {"tiling", 2, 2, 0, 0},  {"overlapping", 3, 2, 0, 1}, {"centred", 3, 2, 1, 1},
+    {"sliding", 3, 1, 1, 1}, {"gapped", 2, 3, 0, 0},      {"wide", 9, 2, 4, 4},
 };
 
 #define SQUARE(middle, ends) ((const int64_t[]){(ends), (middle), (middle), (ends)})

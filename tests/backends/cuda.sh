@@ -20,3 +20,10 @@ TEST_BACKEND=cuda "$TENON_BUILD_DIR/tests/core/runtime/runs"
 TEST_BACKEND=cuda CK_RUN_CASE=replay_follows_new_tensors_and_a_moved_workspace \
     "$TENON_BUILD_DIR/tests/core/runtime/extents"
 TEST_BACKEND=cuda CK_RUN_CASE=switch "$TENON_BUILD_DIR/tests/backends/sorts"
+
+# Each kernel for convolutions, the staging around the library, and the mending after it.
+TENON_FALLBACK=0 "$TENON_BUILD_DIR/tenon" conform --backend cuda --level full --failures '' \
+    --filter corner/convolution/depthwise_strided/bf16/special \
+    --filter corner/convolution/stem/f32/dense \
+    --filter corner/convolution/transposed/bf16/special \
+    --filter corner/convolution/expansion/bf16/activated

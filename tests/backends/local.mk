@@ -41,5 +41,12 @@ include tests/backends/standin/local.mk
 check_PROGRAMS += tests/backends/cuda
 TESTS += tests/backends/cuda.sh tests/backends/cuda_hardware.sh
 tests_backends_cuda_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+FULL_CHECKS += check-cuda-convolutions
+check-cuda-convolutions: all tests/backends/cuda
+	$(AM_TESTS_ENVIRONMENT) for off in '' cudnn; do \
+		LD_LIBRARY_PATH=$(abs_builddir)/standin TENON_CUDA_DISABLE=$$off TENON_FALLBACK=0 \
+		./tenon conform --backend cuda --level full --timeout 300 --filter 'corner/convolution/*/bf16' \
+			--filter 'corner/convolution/*/f32/dense' || exit 1; \
+	done
 EXTRA_tests_backends_cuda_DEPENDENCIES = $(STANDIN_LINKS) $(STANDIN_DNN_LINK)
 endif

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ALL_FEATURES (2 * TN_VK_SORT - 1)
+#define ALL_FEATURES (2 * TN_VK_CONVOLUTION - 1)
 #define MATRICES (TN_VK_COOPERATIVE | TN_VK_COOPERATIVE_BF16)
 #define COMPILED_MATRICES                                                                          \
     ((TN_VK_COMPILES_COOPERATIVE ? TN_VK_COOPERATIVE : 0) |                                        \
@@ -258,7 +258,7 @@ START_TEST(convolutions_are_valid_unless_masked) {
     bool has_matrices = _i == 0 ? TN_VK_COMPILES_COOPERATIVE : TN_VK_COMPILES_BF16;
     ck_assert_int_eq(tn_vk_supports_convolution(&language.traits, &call), has_matrices);
     ck_assert(!has_matrices || check_call(call, "#define PACKS 1"));
-    language.traits.features &= ~(uint32_t)TN_VK_CONVOLUTION;
+    language.traits.features &= ~(uint32_t)TN_VK_COOPERATIVE_CONVOLUTION;
     ck_assert(!tn_vk_supports_convolution(&language.traits, &call));
 }
 END_TEST

@@ -273,7 +273,8 @@ static tn_code mask_features(tn_vk_adapter *adapter) {
                                         "cooperative-bf16",
                                         "timestamps",
                                         "cooperative-convolution",
-                                        "sort"};
+                                        "sort",
+                                        "convolution"};
     tn_vk_traits *traits = &adapter->traits;
     const char *list = tn_vk_setting("TENON_VULKAN_DISABLE");
     while (list && *list) {
@@ -300,6 +301,9 @@ static tn_code mask_features(tn_vk_adapter *adapter) {
         traits->features &= ~(uint32_t)TN_VK_COOPERATIVE;
         traits->subgroup_size = 1;
         adapter->sets_subgroup_size = false;
+    }
+    if (!(traits->features & TN_VK_CONVOLUTION)) {
+        traits->features &= ~(uint32_t)TN_VK_COOPERATIVE_CONVOLUTION;
     }
     if (!(traits->features & TN_VK_COOPERATIVE)) {
         traits->features &= ~(uint32_t)TN_VK_COOPERATIVE_BF16;
@@ -370,7 +374,8 @@ static const char *inspect(const extension_list *offered, tn_vk_adapter *adapter
     bool computes = choose_queue(adapter);
 
     tn_vk_traits *traits = &adapter->traits;
-    traits->features = TN_VK_FLOAT_CONTROLS | TN_VK_NATIVE_MATH | TN_VK_CONVOLUTION | TN_VK_SORT |
+    traits->features = TN_VK_FLOAT_CONTROLS | TN_VK_NATIVE_MATH | TN_VK_CONVOLUTION |
+                       TN_VK_COOPERATIVE_CONVOLUTION | TN_VK_SORT |
                        flag_if(features.base.features.shaderFloat64, TN_VK_F64) |
                        flag_if(features.v12.storageBuffer8BitAccess, TN_VK_STORAGE_8) |
                        flag_if(features.v11.storageBuffer16BitAccess, TN_VK_STORAGE_16) |

@@ -180,7 +180,7 @@ static bool is_suitable(const tn_vk_traits *traits, const tn_convolution_problem
     for (int part = 0; part < TN_CONVOLUTION_PARTS; part++) {
         is_small &= has_small_offsets(&tensors[part]);
     }
-    return is_small && (traits->features & TN_VK_CONVOLUTION) &&
+    return is_small && (traits->features & TN_VK_COOPERATIVE_CONVOLUTION) &&
            tn_vk_matrix_for_sums(traits, dtype, problem->tf32) &&
            tensors[TN_FILTER].dtype == dtype &&
            (result->dtype == dtype || result->dtype == TN_F32) &&

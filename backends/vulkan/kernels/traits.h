@@ -17,8 +17,9 @@ enum {
     TN_VK_COOPERATIVE = 1 << 7, /* f16 cooperative matrices */
     TN_VK_COOPERATIVE_BF16 = 1 << 8,
     TN_VK_TIMESTAMPS = 1 << 9,
-    TN_VK_CONVOLUTION = 1 << 10, /* kernels in place of the decomposition */
+    TN_VK_COOPERATIVE_CONVOLUTION = 1 << 10,
     TN_VK_SORT = 1 << 11,
+    TN_VK_CONVOLUTION = 1 << 12, /* kernels in place of the decomposition */
 };
 
 /* What Vulkan leaves open about arithmetic, and a device was seen to do. */

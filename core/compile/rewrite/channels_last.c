@@ -79,11 +79,19 @@ static bool is_one_of(const char *name, const char *const *names) {
 }
 
 static tn_attr turned_attr(tn_attr attr, int32_t rank, tn_dims *storage) {
-    static const char *const per_axis[] = {
-        "start_indices",    "limit_indices",     "strides",          "edge_padding_low",
-        "edge_padding_high", "interior_padding", "window_dimensions", "window_strides",
-        "base_dilations",   "window_dilations",  "padding_low",      "padding_high",
-        NULL};
+    static const char *const per_axis[] = {"start_indices",
+                                           "limit_indices",
+                                           "strides",
+                                           "edge_padding_low",
+                                           "edge_padding_high",
+                                           "interior_padding",
+                                           "window_dimensions",
+                                           "window_strides",
+                                           "base_dilations",
+                                           "window_dilations",
+                                           "padding_low",
+                                           "padding_high",
+                                           NULL};
     if (tn_names_equal(attr.name, "dimension")) {
         return TN_INT(attr.name, turned_axis(attr.integer, rank));
     }
@@ -156,9 +164,9 @@ static void turn_node(const tn_node *node, int32_t rank, tn_value *out_results) 
     for (size_t i = 0; i < node->attr_count; i++) {
         attrs[i] = turned_attr(node->attrs[i], rank, &lists[i]);
     }
-    const tn_node *made = tn_emit_spec(
-        graph, &(tn_node_spec){node->def, node->role, operands, node->operand_count, attrs,
-                               node->attr_count});
+    const tn_node *made =
+        tn_emit_spec(graph, &(tn_node_spec){node->def, node->role, operands, node->operand_count,
+                                            attrs, node->attr_count});
     for (size_t i = 0; i < node->result_count; i++) {
         tn_value result = tn_result(graph, made, i);
         out_results[i] = node->def->number == TN_OP_REDUCE ? result : shown(result, rank);

@@ -11,15 +11,15 @@
 
 enum { IMAGE, FILTER, RESPONSE, PARTS, MOST_RANK = 5, MOST_ATTRIBUTES = 8, ENGINES = 3 };
 
-typedef struct descriptor {
+typedef struct record {
     cudnnBackendDescriptorType_t type;
     int engine;
     int count;
     cudnnBackendAttributeName_t names[MOST_ATTRIBUTES];
     int64_t lengths[MOST_ATTRIBUTES];
     int64_t values[MOST_ATTRIBUTES][MOST_RANK];
-    const struct descriptor *operation; /* of an engine's configuration, or a plan */
-} descriptor;
+    const struct record *operation; /* of an engine's configuration, or a plan */
+} record;
 
 typedef struct tensor {
     cudnnDataType_t type;
@@ -58,23 +58,23 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
 /* ---- Descriptors ---- */
 
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t descriptorType,
-                                           cudnnBackendDescriptor_t *out_descriptor) {
-    descriptor *made = calloc(1, sizeof *made);
+                                           cudnnBackendDescriptor_t *descriptor) {
+    record *made = calloc(1, sizeof *made);
     made->type = descriptorType;
-    *out_descriptor = made;
+    *descriptor = made;
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t given) {
-    free(given);
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
+    free(descriptor);
     return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t given,
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeName_t attributeName,
                                        cudnnBackendAttributeType_t attributeType,
                                        int64_t elementCount, const void *arrayOfElements) {
-    descriptor *self = given;
+    record *self = descriptor;
     const bool is_wide = attributeType == CUDNN_TYPE_INT64 || attributeType == CUDNN_TYPE_HANDLE ||
                          attributeType == CUDNN_TYPE_VOID_PTR ||
                          attributeType == CUDNN_TYPE_BACKEND_DESCRIPTOR;
@@ -88,7 +88,7 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t given,
     return CUDNN_STATUS_SUCCESS;
 }
 
-static int find(const descriptor *self, cudnnBackendAttributeName_t name) {
+static int find(const record *self, cudnnBackendAttributeName_t name) {
     int index = 0;
     while (self->names[index] != name) {
         index++;
@@ -96,16 +96,16 @@ static int find(const descriptor *self, cudnnBackendAttributeName_t name) {
     return index;
 }
 
-static const int64_t *list(const descriptor *self, cudnnBackendAttributeName_t name) {
+static const int64_t *list(const record *self, cudnnBackendAttributeName_t name) {
     return self->values[find(self, name)];
 }
 
-static const descriptor *linked(const descriptor *self, cudnnBackendAttributeName_t name) {
-    return (const descriptor *)(intptr_t)*list(self, name);
+static const record *linked(const record *self, cudnnBackendAttributeName_t name) {
+    return (const record *)(intptr_t)*list(self, name);
 }
 
 /* The last of the list go to the last of three places, and `otherwise` to the rest. */
-static void read_spatial(const descriptor *self, cudnnBackendAttributeName_t name, int64_t count,
+static void read_spatial(const record *self, cudnnBackendAttributeName_t name, int64_t count,
                          int64_t otherwise, int64_t out_items[3]) {
     const int64_t *end = list(self, name) + self->lengths[find(self, name)];
     for (int64_t i = 0; i < 3; i++) {
@@ -113,7 +113,7 @@ static void read_spatial(const descriptor *self, cudnnBackendAttributeName_t nam
     }
 }
 
-static convolution read_operation(const descriptor *operation, const descriptor *pack) {
+static convolution read_operation(const record *operation, const record *pack) {
 #define NAME(rest) CUDNN_ATTR_OPERATION_CONVOLUTION_##rest
     static const cudnnBackendAttributeName_t names[PARTS][PARTS + 1] = {
         {NAME(BWD_DATA_DX), NAME(BWD_DATA_W), NAME(BWD_DATA_DY), NAME(BWD_DATA_CONV_DESC)},
@@ -125,14 +125,14 @@ static convolution read_operation(const descriptor *operation, const descriptor 
                    : operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR
                        ? IMAGE
                        : FILTER};
-    const descriptor *options = linked(operation, names[call.written][PARTS]);
+    const record *options = linked(operation, names[call.written][PARTS]);
     const int64_t spatial = *list(options, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS);
     read_spatial(options, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, spatial, 1, call.strides);
     read_spatial(options, CUDNN_ATTR_CONVOLUTION_DILATIONS, spatial, 1, call.dilations);
     read_spatial(options, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, spatial, 0, call.low);
     read_spatial(options, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, spatial, 0, call.high);
     for (int part = 0; part < PARTS; part++) {
-        const descriptor *given = linked(operation, names[call.written][part]);
+        const record *given = linked(operation, names[call.written][part]);
         tensor *own = &call.tensors[part];
         own->type = (cudnnDataType_t)*list(given, CUDNN_ATTR_TENSOR_DATA_TYPE);
         memcpy(own->shape, list(given, CUDNN_ATTR_TENSOR_DIMENSIONS), 2 * sizeof(int64_t));
@@ -164,28 +164,28 @@ static bool is_supported(const convolution *call) {
            tensors[RESPONSE].shape[1] == tensors[FILTER].shape[0];
 }
 
-cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t given) {
-    descriptor *self = given;
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
+    record *self = descriptor;
     if (self->type != CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
         return CUDNN_STATUS_SUCCESS;
     }
-    const descriptor *configuration = linked(self, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+    const record *configuration = linked(self, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
     self->engine = configuration->engine;
     self->operation = configuration->operation;
     const convolution call = read_operation(self->operation, NULL);
     return is_supported(&call) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
 }
 
-cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const given,
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const descriptor,
                                        cudnnBackendAttributeName_t attributeName,
                                        cudnnBackendAttributeType_t attributeType,
                                        int64_t requestedElementCount, int64_t *elementCount,
                                        void *arrayOfElements) {
-    const descriptor *self = given;
-    descriptor **others = arrayOfElements;
+    const record *self = descriptor;
+    record **others = arrayOfElements;
     int64_t count = 0;
     if (attributeName == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
-        const descriptor *graph = linked(self, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+        const record *graph = linked(self, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
         for (; count < ENGINES; count++) {
             others[count]->engine = (int)count;
             others[count]->operation = linked(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS);
@@ -304,7 +304,7 @@ static void run_convolution(const void *data) {
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
                                   cudnnBackendDescriptor_t variantPack) {
-    const descriptor *plan = executionPlan;
+    const record *plan = executionPlan;
     convolution call = read_operation(plan->operation, variantPack);
     call.is_wrong = plan->engine == 0;
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
