@@ -123,6 +123,12 @@ static tn_status find_executable(runner *self) {
         if (!run->executable->probe.is_needed) {
             return NULL;
         }
+        /* Its steps on the host would run again with the rest, which only a collective can. */
+        if (run->executable->has_collectives && !run->program->effects.communicators.count) {
+            return tn_status_new(TN_UNSUPPORTED,
+                                 "a host function cannot come before a "
+                                 "tenon.dynamic_truncate whose size the run computes");
+        }
         TN_TRY(take_size(self));
     }
 }

@@ -37,6 +37,16 @@ cc "$source/examples/mlp.c" "${flags[@]}" -Wl,-rpath,"$prefix/lib" -o mlp
 quietly tenon new-backend fresh
 quietly make -C fresh
 
+"$python" - <<'END'
+import json, tenon
+absent = json.loads((tenon.prefix() / "absent.json").read_text())
+built = {listing.name.partition(":")[0] for listing in tenon.backends()}
+assert set(absent) == {"cpu", "cuda", "vulkan"} - built, (absent, built)
+END
+echo '{"abacus": "beads"}' >"$prefix/absent.json"
+"$python" -c 'import tenon; tenon.Device("abacus")' >log 2>&1 || true
+grep 'without the abacus backend. Install beads' log
+
 # follows_jax STEPS: the example's losses on TENON_BACKEND are those in jax.txt.
 follows_jax() {
     JAX_PLATFORMS=tenon "$python" "$source/examples/jax/train.py" --steps "$1" >tenon.txt

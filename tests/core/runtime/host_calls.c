@@ -125,6 +125,26 @@ START_TEST(other_threads_use_the_device_during_a_call) {
     ck_assert_str_eq(journal, "joined");
 }
 
+START_TEST(a_call_that_would_happen_twice_is_refused) {
+    static const char text[] = "func.func @main() -> tensor<i32> {\n%n = " NOTE(
+        "", "n") "() -> tensor<i32>\nreturn %n : tensor<i32>\n}";
+    device = test_device("reference");
+    tn_module *module = NULL;
+    ck_ok(tn_module_parse("test", text, strlen(text), &module));
+    tn_graph *graph = tn_graph_new();
+    tn_value size = NULL;
+    tn_module_call(graph, module, NULL, 0, &size, 1);
+    tn_value x = test_random(graph, device, TN_F32, TN_SHAPE(4), 1);
+    tn_program *program = NULL;
+    tn_tensor *output = NULL;
+    ck_ok(tn_compile(device, TN_VALUES(tn_dynamic_truncate(x, size, 0)), &program));
+    ck_fails(tn_run(program, NULL, &output), TN_UNSUPPORTED, "a host function cannot come before");
+    tn_program_free(program);
+    tn_graph_free(graph);
+    tn_module_free(module);
+    tn_device_release(device);
+}
+
 START_TEST(a_target_is_registered_once) {
     ck_fails(tn_register_host_function("test.note", note, NULL), TN_INVALID, "already");
     ck_fails(tn_register_host_function("test.other", NULL, NULL), TN_INVALID, "a function");
@@ -139,6 +159,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, a_call_in_a_loop_happens_each_time, 0, devices);
     tcase_add_loop_test(tcase, an_error_ends_the_run, 0, devices);
     tcase_add_loop_test(tcase, other_threads_use_the_device_during_a_call, 0, devices);
+    tcase_add_test(tcase, a_call_that_would_happen_twice_is_refused);
     tcase_add_test(tcase, a_target_is_registered_once);
     return suite;
 }
