@@ -42,7 +42,9 @@ check_PROGRAMS += tests/backends/cuda
 TESTS += tests/backends/cuda.sh tests/backends/cuda_hardware.sh
 tests_backends_cuda_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 FULL_CHECKS += check-cuda-convolutions
-check-cuda-convolutions: all tests/backends/cuda
+check-cuda-convolutions: all tests/backends/cuda tests/core/ops/convolution
+	$(AM_TESTS_ENVIRONMENT) LD_LIBRARY_PATH=$(abs_builddir)/standin TEST_BACKEND=cuda \
+		CK_RUN_CASE=lengths CK_TIMEOUT_MULTIPLIER=4 tests/core/ops/convolution
 	$(AM_TESTS_ENVIRONMENT) for off in '' cudnn; do \
 		LD_LIBRARY_PATH=$(abs_builddir)/standin TENON_CUDA_DISABLE=$$off TENON_FALLBACK=0 \
 		./tenon conform --backend cuda --level full --timeout 300 --filter 'corner/convolution/*/bf16' \

@@ -1,11 +1,12 @@
-/* CONVOLUTION: the kit's direct kernel when groups are narrow or the work is small, else cuDNN,
- * and without that the kit's implicit product. */
+/* CONVOLUTION: the kit's direct kernel when groups are narrow, cuDNN for other large ones, and the
+ * kit's implicit product for the rest. */
 #include "backends/cuda/kernels/convolution.h"
 
-/* Up to this many multiplications, the direct kernel ends before the library's copies would. */
+/* Up to this many multiplications, the plugin's own kernels end before the library's copies would.
+ */
 #define SMALL_CONVOLUTION (1 << 22)
 
-enum { TENSOR_CORE_ARCHITECTURE = 80 };
+enum { TENSOR_CORE_ARCHITECTURE = 80, SHORT_SUM = 32 };
 
 static const char matrices_text[] = {
 #include "backends/cuda/kernels/matrices.cu.inc"
@@ -17,9 +18,17 @@ static const char engine_text[] = {
 static const tn_convolution_engine tensor_cores = {
     .text = engine_text, .depth = 32, .least_columns = 32, .most_columns = 128, .run = 8};
 
-static bool is_direct(const tn_backend_device *device, const tn_call *call) {
-    return tn_convolution_is_narrow(&device->dialect, call) ||
-           tn_convolution_multiplications(call) <= SMALL_CONVOLUTION;
+static bool is_small(const tn_call *call) {
+    return tn_convolution_multiplications(call) <= SMALL_CONVOLUTION;
+}
+
+static double terms_of(const tn_call *call) {
+    return tn_convolution_multiplications(call) / (double)tn_view_count(call->results[0]);
+}
+
+/* A thread of the direct kernel goes through all terms in turn. */
+static bool is_direct(const tn_call *call) {
+    return tn_convolution_is_narrow(call) || (is_small(call) && terms_of(call) <= SHORT_SUM);
 }
 
 static int32_t supports_convolution(tn_backend_device *device, const tn_call *call) {
@@ -28,7 +37,7 @@ static int32_t supports_convolution(tn_backend_device *device, const tn_call *ca
         tn_convolution_is_product(call)) {
         return false;
     }
-    if (is_direct(device, call)) {
+    if (is_direct(call) || is_small(call)) {
         return true;
     }
     /* The implicit product would multiply the zeros of a dilated input, which the core avoids. */
@@ -62,18 +71,17 @@ static int32_t supports_fusion(tn_backend_device *device, const tn_call *call) {
         !tn_convolution_fits_epilogue(&device->dialect, call)) {
         return false;
     }
-    const double multiplications = tn_convolution_multiplications(call);
-    const double terms = multiplications / (double)tn_view_count(call->results[0]);
-    return tn_convolution_is_narrow(&device->dialect, call) ||
-           (multiplications > SMALL_CONVOLUTION &&
-            terms * (has_tensor_cores(device, call) ? 1 : 4) <= TN_CONVOLUTION_FEW_TERMS);
+    return tn_convolution_is_narrow(call) ||
+           (!is_small(call) &&
+            terms_of(call) * (has_tensor_cores(device, call) ? 1 : 4) <= TN_CONVOLUTION_FEW_TERMS);
 }
 
 static void plan_convolution(tn_cuda_work *work, const tn_call *call) {
     tn_template stages = tn_template_begin(&work->device->dialect, call);
-    if (is_direct(work->device, call)) {
+    if (is_direct(call)) {
         tn_convolution_add_direct(&stages, call);
-    } else if (call->op == TN_OP_CONVOLUTION_FUSION || !tn_dnn_add_convolution(work, call)) {
+    } else if (call->op == TN_OP_CONVOLUTION_FUSION || is_small(call) ||
+               !tn_dnn_add_convolution(work, call)) {
         add_tiled(work->device, call, &stages);
     }
     tn_cuda_add_templates(work, &stages);

@@ -11,6 +11,7 @@ enum {
     LONGEST_SPAN = 8,
     LONGEST_CHUNK = 9,
     MOST_NARROW_PAIRS = 4, /* of a channel and a feature */
+    LONGEST_WALK = 4096,
     LEAST_TILES_PER_PART = 4,
 };
 
@@ -51,7 +52,7 @@ static int64_t choose_span(const tn_template *stages, const tn_convolution_probl
     return best;
 }
 
-bool tn_convolution_is_narrow(const tn_dialect *dialect, const tn_call *call) {
+bool tn_convolution_is_narrow(const tn_call *call) {
     tn_convolution_problem problem;
     if (!tn_convolution_fits_kernels(call) || !tn_convolution_with_zeros(call, &problem)) {
         return false;
@@ -59,8 +60,7 @@ bool tn_convolution_is_narrow(const tn_dialect *dialect, const tn_call *call) {
     const tn_convolution_tensor *filter = &problem.tensors[TN_FILTER];
     const int64_t channels = filter->shape[TN_AXIS_CHANNEL];
     const int64_t walk = channels * tn_convolution_points(filter);
-    return channels * filter->shape[TN_AXIS_OUTER] <= MOST_NARROW_PAIRS &&
-           (!dialect->longest_walk || walk <= dialect->longest_walk);
+    return channels * filter->shape[TN_AXIS_OUTER] <= MOST_NARROW_PAIRS && walk <= LONGEST_WALK;
 }
 
 static void add_response(tn_template *stages, const tn_convolution_problem *problem, int32_t width,

@@ -18,8 +18,8 @@ double tn_convolution_multiplications(const tn_call *call);
 bool tn_convolution_is_product(const tn_call *call);
 
 /* Whether a group has so few channels and features that a product would have nothing to reuse, as
- * in a depthwise convolution. */
-bool tn_convolution_is_narrow(const tn_dialect *dialect, const tn_call *call);
+ * in a depthwise convolution, and the filter is not huge. */
+bool tn_convolution_is_narrow(const tn_call *call);
 /* Each thread sums a few neighbouring results in registers. It is right for any call. */
 void tn_convolution_add_direct(tn_template *stages, const tn_call *call);
 

@@ -89,8 +89,7 @@ static int32_t count_angles(const tn_call *call) {
 }
 
 static bool convolves_directly(const tn_vk_language *language, const tn_call *call) {
-    return language->traits.features & TN_VK_CONVOLUTION &&
-           tn_convolution_is_narrow(&language->dialect, call);
+    return language->traits.features & TN_VK_CONVOLUTION && tn_convolution_is_narrow(call);
 }
 
 /* The kit's implicit product would multiply the zeros of a dilated input, which the core avoids. */

@@ -5,6 +5,7 @@
  *
  * Such a value is "turned". An op on one moves in front of the transpose, and so the transpose ends
  * up as strides of the next convolution's operand. A network's pictures stay turned throughout. */
+#include "core/base/status.h"
 #include "core/compile/rewrite/copy.h"
 #include "core/compile/rewrite/rewrite.h"
 #include "core/ops/combining.h"
@@ -173,12 +174,47 @@ static void turn_node(const tn_node *node, int32_t rank, tn_value *out_results) 
     }
 }
 
+typedef struct layout_pass {
+    tn_copier copier;
+    tn_arena arena;
+    /* By depth: the latest block that was asked about, and which of its values reach a convolution
+     * through ops that can turn. Any other would only have to be turned back. */
+    const tn_block *blocks[TN_MAX_DEPTH + 1];
+    const bool *reaches[TN_MAX_DEPTH + 1];
+} layout_pass;
+
+static const bool *find_reaching(tn_arena *arena, const tn_block *block, const bool *live) {
+    bool *reaches = TN_NEW(arena, bool, block->value_count);
+    for (size_t i = block->nodes.count; reaches && i-- > 0;) {
+        const tn_node *node = block->nodes.items[i];
+        bool passes_on = node->def->number == TN_OP_CONVOLUTION && live[i];
+        for (size_t j = 0; j < node->result_count; j++) {
+            const int32_t rank = node->results[j].type.rank;
+            passes_on |= reaches[node->results[j].id] && rank > TN_SPATIAL &&
+                         node->def->number != TN_OP_REDUCE && can_turn(node, rank);
+        }
+        for (size_t j = 0; passes_on && j < node->operand_count; j++) {
+            reaches[node->operands[j]->id] = true;
+        }
+    }
+    return reaches;
+}
+
+static bool is_worth_turning(layout_pass *self, const tn_node *node, const bool *live) {
+    if (!gives_channels_first(node)) {
+        return false;
+    }
+    const size_t depth = node->block->depth;
+    if (self->blocks[depth] != node->block) {
+        self->blocks[depth] = node->block;
+        self->reaches[depth] = find_reaching(&self->arena, node->block, live);
+    }
+    return self->reaches[depth] && self->reaches[depth][node->results[0].id];
+}
+
 static void visit(tn_copier *copier, const tn_node *original, const bool *live, const tn_node *copy,
                   tn_value *results) {
-    (void)copier;
-    (void)original;
-    (void)live;
-    if (gives_channels_first(copy)) {
+    if (is_worth_turning((layout_pass *)copier, original, live)) {
         tn_convolution_form form = tn_convolution_read(copy);
         form.output_axes = showing(form.output_axes.count);
         results[0] = shown(tn_convolution_emit(copy->operands[0], copy->operands[1], &form),
@@ -192,19 +228,17 @@ static void visit(tn_copier *copier, const tn_node *original, const bool *live, 
     }
 }
 
-static bool has_channels_first(const tn_block *block, const bool *live) {
-    for (size_t i = 0; i < block->nodes.count; i++) {
+static bool has_work(layout_pass *self, const tn_block *block, const bool *live) {
+    for (size_t i = 0; live && i < block->nodes.count; i++) {
         const tn_node *node = block->nodes.items[i];
-        if (live && !live[i]) {
-            continue;
-        }
-        for (size_t j = 0; tn_node_has_open_bodies(node) && j < node->attr_count; j++) {
-            if (node->attrs[j].kind == TN_ATTR_BLOCK &&
-                has_channels_first(node->attrs[j].block, NULL)) {
+        for (size_t j = 0; live[i] && tn_node_has_open_bodies(node) && j < node->attr_count; j++) {
+            const tn_block *body =
+                node->attrs[j].kind == TN_ATTR_BLOCK ? node->attrs[j].block : NULL;
+            if (body && has_work(self, body, tn_block_liveness(body, &self->arena))) {
                 return true;
             }
         }
-        if (gives_channels_first(node)) {
+        if (live[i] && is_worth_turning(self, node, live)) {
             return true;
         }
     }
@@ -212,10 +246,13 @@ static bool has_channels_first(const tn_block *block, const bool *live) {
 }
 
 tn_status tn_put_channels_last(const tn_target *target, tn_subgraph *source, tn_graph **out_graph) {
-    if (!tn_device_lists_op(target->device, TN_OP_CONVOLUTION, TN_ROLE_PRIMAL) ||
-        !has_channels_first(source->block, source->live)) {
-        return NULL;
+    layout_pass self = {.copier = {.visit = visit, .visits_bodies = true}};
+    tn_status status = NULL;
+    if (tn_device_lists_op(target->device, TN_OP_CONVOLUTION, TN_ROLE_PRIMAL) &&
+        has_work(&self, source->block, source->live)) {
+        status = tn_copy_subgraph(&self.copier, source, out_graph);
     }
-    tn_copier copier = {.visit = visit, .visits_bodies = true};
-    return tn_copy_subgraph(&copier, source, out_graph);
+    status = !status && self.arena.failed ? tn_out_of_memory() : status;
+    tn_arena_free(&self.arena);
+    return status;
 }

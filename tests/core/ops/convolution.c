@@ -1,4 +1,5 @@
-/* Convolutions of dilated inputs: the reference's values, for no more work than their terms. */
+/* Convolutions of dilated inputs and of any length: the reference's values, for no more work than
+ * their terms. */
 #include "core/base/memory.h"
 #include "tests/core/ops/ops_support.h"
 
@@ -119,6 +120,64 @@ START_TEST(an_explicit_pad_gives_the_references_values) {
 }
 END_TEST
 
+enum { LENGTHS = 6, CHANNELS = 12 };
+
+/* The gradients of the filters of a depthwise layer and a plain one, for each length in turn. */
+static void run_lengths(const char *backend, double *out_gradients[LENGTHS]) {
+    device = test_device(backend);
+    graph = tn_graph_new();
+    uint64_t seed = 1;
+    const int64_t axes[] = {0, 1, 2};
+    const int64_t edge = 1;
+    const int64_t stride = 2;
+    tn_value filters[] = {draw_operand(&seed, (const int64_t[]){CHANNELS, 1, 3}, axes, 3, 0),
+                          draw_operand(&seed, (const int64_t[]){9, CHANNELS, 3}, axes, 3, 0)};
+    tn_value x =
+        tn_input(graph, "x", TN_F32, TN_SHAPE(2, CHANNELS, tn_symbol(graph, "length", 99)));
+    tn_value y = tn_convolution(x, filters[0],
+                                TN_OPTIONS(tn_convolution_options, .padding_low = &edge,
+                                           .padding_high = &edge, .feature_groups = CHANNELS));
+    y = tn_convolution(tn_relu(y), filters[1],
+                       TN_OPTIONS(tn_convolution_options, .strides = &stride));
+    tn_value loss = total(tn_abs(y));
+    for (size_t i = 0; i < TN_COUNT_OF(filters); i++) {
+        filters[i] = tn_reshape(tn_grad(loss, filters[i]), TN_SHAPE(-1));
+    }
+    tn_value both = tn_concatenate(filters, 2, 0);
+    tn_program *program = NULL;
+    ck_ok(tn_compile(device, &both, 1, &program));
+    for (int i = 0; i < LENGTHS; i++) {
+        static double elements[MOST_ELEMENTS];
+        for (int n = 0; n < MOST_ELEMENTS; n++) {
+            elements[n] = (double)draw(&seed, -3, 3);
+        }
+        tn_tensor *input = test_tensor(device, TN_F32, TN_SHAPE(2, CHANNELS, 41 + 2 * i), elements);
+        tn_tensor *output = NULL;
+        ck_ok(tn_run(program, &input, &output));
+        out_gradients[i] = test_read(output);
+        tn_tensor_release(input);
+        tn_tensor_release(output);
+    }
+    tn_program_free(program);
+    ops_finish();
+}
+
+/* From the fourth length on, a plugin's kernels take their extents at launch. */
+START_TEST(any_length_gives_the_references_gradients) {
+    double *expected[LENGTHS];
+    double *actual[LENGTHS];
+    run_lengths("reference", expected);
+    run_lengths(test_backend(1), actual);
+    for (int i = 0; i < LENGTHS; i++) {
+        for (int n = 0; n < 10 * CHANNELS * 3; n++) {
+            ck_assert_double_eq(actual[i][n], expected[i][n]);
+        }
+        free(expected[i]);
+        free(actual[i]);
+    }
+}
+END_TEST
+
 static tn_report plan(tn_value output) {
     tn_program *program = NULL;
     tn_report report = {.size = sizeof(report)};
@@ -174,5 +233,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, each_gradient_costs_about_what_the_convolution_does, 0,
                         2 * TN_COUNT_OF(windows));
     tcase_add_loop_test(tcase, the_zeros_of_an_explicit_pad_are_not_multiplied, 0, 2);
+    tcase_add_test(ops_case(suite, "lengths"), any_length_gives_the_references_gradients);
     return suite;
 }
