@@ -124,7 +124,7 @@ void tn_attention_plan_init(tn_attention_plan *out_plan, const tn_call *call, ui
         .in_vectors = is_in_vectors(&parts),
         .pairs_in_vectors = are_pairs_in_vectors(&parts),
         .fills = fills,
-        .surveys = views[TN_BIAS] || (fills && views[TN_MASK]),
+        .surveys = views[TN_BIAS] || (fills && views[TN_MASK]) || tn_call_int(call, "safe"),
         .largest_trusted = dtype == TN_BF16 ? 16384 : (dtype == TN_F16 ? 2048 : 128),
         .least_trusted = fills && tn_call_int(call, "causal")
                              ? (float)tn_call_real(call, "fill") + VANISHING
@@ -189,6 +189,7 @@ void tn_attention_list_arguments(const tn_attention_plan *plan,
 void tn_attention_define(const tn_attention_plan *plan, tn_attention_pass pass,
                          tn_writer *definitions) {
     const tn_view *const *views = plan->parts.views;
+    tn_write(definitions, "#define SAFE %d\n", tn_call_int(plan->call, "safe") != 0);
     tn_write(definitions,
              "#define PASS %d\n#define HAS_MASK %d\n#define FILLS %d\n#define BIAS_BYTES %d\n"
              "#define WANTS_BIAS %d\n#define SURVEYS %d\n#define PAIRS_IN_VECTORS %d\n"

@@ -8,6 +8,7 @@
  *   BIAS_BYTES   of an element of the bias, or 0; and WANTS_BIAS, if this pass gives its gradient
  *   MASK_BY_QUERY, BIAS_BY_QUERY, PAIRS_IN_VECTORS
  *                whether those differ from query to query, and can be read 16 bytes at a time
+ *   SAFE         scores that are all -inf have weights of 0
  *   SURVEYS      scores stay in natural units, and where a log-sum-exp is beyond LARGEST_TRUSTED,
  *                QUERY_GRADIENT finds the highest score and the sum again */
 

@@ -13,6 +13,7 @@
 #define SLICES uint(ARGUMENT(74)) /* workgroups for each key head */
 #define HAS_FILL (ARGUMENT(75) != u64(0))
 #define IS_BIAS_WIDE (ARGUMENT(76) != u64(0))
+#define IS_SAFE (ARGUMENT(77) != u64(0))
 
 #define LANES 16u
 #define ROWS (uint(WORKGROUP_SIZE) / LANES)
@@ -120,6 +121,7 @@ FUNCTION survey conclude(TAKES_ARGUMENTS survey own, uint batch, uint head, int 
     KEEP_LOOP for (uint other = first; other < first + LANES; other++) {
         whole = merge(whole, offers[0][other], offers[1][other], offers[2][other]);
     }
+    whole.total = IS_SAFE && whole.total == 0.0f ? 1.0f : whole.total;
     whole.expected = divide_f32(whole.expected, whole.total);
     if (query < QUERIES && WHICH_PASS == QUERY_GRADIENT) {
         store_128(

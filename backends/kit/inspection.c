@@ -192,5 +192,6 @@ tn_attention_follower tn_attention_careful_pass(const tn_attention_plan *plan,
     add_number(&launch, slices);
     add_number(&launch, plan->fills);
     add_number(&launch, (views[TN_BIAS] ? views[TN_BIAS] : views[TN_QUERIES])->dtype == TN_F32);
+    add_number(&launch, tn_call_int(plan->call, "safe"));
     return launch;
 }

@@ -7,7 +7,7 @@
 
 #include "backends/kit/attention.h"
 
-enum { TN_FOLLOWER_THREADS = 128, TN_FOLLOWER_MOST_ARGUMENTS = TN_ATTENTION_ARGUMENTS + 4 };
+enum { TN_FOLLOWER_THREADS = 128, TN_FOLLOWER_MOST_ARGUMENTS = TN_ATTENTION_ARGUMENTS + 5 };
 
 /* A launch that follows the quick kernels. Heads must be at most 128 wide. */
 typedef struct tn_attention_follower {

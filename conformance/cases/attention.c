@@ -15,8 +15,8 @@ enum { RESULTS = 4, MOST_RESULTS };
 typedef enum hiding { NOTHING, FUTURE, DOCUMENTS, MASK, CACHE } hiding;
 
 /* A learned bias has q's type and is the same for each batch row. A padding is f32, and the same
- * for each head and query. TF32 is a fill too, in a call that allows the faster products. */
-typedef enum scoring { PLAIN, LEARNED_BIAS, PADDING_BIAS, FILL, TF32 } scoring;
+ * for each head and query. The last two are fills too: of -inf with `safe`, and with `tf32`. */
+typedef enum scoring { PLAIN, LEARNED_BIAS, PADDING_BIAS, FILL, SAFE, TF32 } scoring;
 
 typedef struct scene {
     conform_trial *trial;
@@ -234,7 +234,8 @@ static tn_value attend_with_fill(const scene *at) {
     const tn_node *node = tn_emit_optional(
         TN_OP_BIASED_ATTENTION, SEED, TN_VALUES(x[QUERIES], x[KEYS], x[VALUES], mask),
         TN_ATTRS(TN_INT("causal", at->options.causal), TN_REAL("scale", 0.25),
-                 TN_REAL("fill", FILLER), TN_INT("tf32", at->scores == TF32)));
+                 TN_REAL("fill", at->scores == SAFE ? -INFINITY : FILLER),
+                 TN_INT("safe", at->scores == SAFE), TN_INT("tf32", at->scores == TF32)));
     return tn_result(tn_value_graph(x[QUERIES]), node, 0);
 }
 
@@ -328,6 +329,9 @@ static const form forms[] = {
     {"fill/idle_mask", spoil_one_token, MASK, {1, 33, 70, 16, 1}, F32 | F16, 0, FILL},
     {"fill/future", spoil_one_token, FUTURE, {1, 130, 130, 8, 1}, F32 | BF16, F32, FILL},
     {"fill/outweighs", shift_scores, FUTURE, {1, 130, 130, 8, 1}, F32 | BF16, F32, FILL},
+    {"safe/short", sink_scores, MASK, {1, 7, 11, 3, 1}, TN_FLOATS, F32, SAFE},
+    {"safe/tiles", change_nothing, MASK, {1, 33, 70, 16, 1}, F32 | BF16, BF16, SAFE},
+    {"safe/spoiled", spoil_one_token, MASK, {1, 33, 70, 16, 1}, F32 | BF16, 0, SAFE},
     {"fill/tf32", allow_tf32, FUTURE, {1, 70, 70, 24, 1}, F32, F32, FILL},
     {"fill/library", spell_out_mask, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0, FILL},
 };

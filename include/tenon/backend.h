@@ -339,11 +339,11 @@ enum {
     /* (key i32 [2]) -> i32. Element n, row-major, is the xor of the two words that
      * Threefry-2x32-20 gives for the counter (n >> 32, n & 0xffffffff). */
     TN_OP_RANDOM_BITS = 211,
-    /* ATTENTION with one more optional operand after the others, and one more attribute.
-     * [bias [B, Hq, Tq, Tk]], in q's type or the wide type, is added to the scaled scores. Its
-     * gradient is 0 where a key is not seen. With the real attribute `fill`, a key that is not seen
-     * has that score, and its value is weighed like any other, as after a `select`. `fill` is -inf
-     * or finite, and goes with no offset, lengths or boundaries, and if causal with Tq >= Tk. */
+    /* ATTENTION with a last optional operand, [bias [B, Hq, Tq, Tk]] in q's or the wide type, which
+     * is added to the scaled scores. With the real `fill`, an unseen key has that score, with no
+     * gradient, and its value is weighed like any other. `fill` is -inf or finite, and goes with no
+     * offset, lengths or boundaries, and if causal with Tq >= Tk. With `safe`, scores that are all
+     * -inf have weights of 0 and not NaN. Both ops take PRODUCT's `tf32`. */
     TN_OP_BIASED_ATTENTION = 212,
 };
 

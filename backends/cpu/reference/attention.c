@@ -42,6 +42,7 @@ typedef struct attention {
     int64_t documents;
     bool causal;
     double scale;
+    bool is_safe;
     bool fills;
     double fill;
     const double *q;
@@ -77,6 +78,7 @@ static bool read_attention(ref_job *job, attention *out_state) {
         .causal = tn_call_int(job->call, "causal"),
         .scale = tn_call_attribute(job->call, "scale") ? tn_call_real(job->call, "scale")
                                                        : 1 / sqrt((double)q->shape[3]),
+        .is_safe = tn_call_int(job->call, "safe"),
         .fills = tn_call_attribute(job->call, "fill") != NULL,
         .fill = tn_call_real(job->call, "fill"),
         .bias = ref_read_reals(job, ref_optional(job, 3, 5)),
@@ -153,7 +155,8 @@ static double weigh_keys(attention *state, int64_t row) {
     }
     ref_exponentials terms = ref_sum_exponentials(state->weights, state->seen);
     for (int64_t i = 0; i < state->seen; i++) {
-        state->weights[i] = exp(state->weights[i] - terms.peak) / terms.sum;
+        bool is_sunken = state->is_safe && terms.peak == -INFINITY;
+        state->weights[i] = is_sunken ? 0 : exp(state->weights[i] - terms.peak) / terms.sum;
     }
     return terms.logsumexp;
 }

@@ -367,7 +367,7 @@ FUNCTION void run_group(TAKES_ARGUMENTS shared_tiles &shared) {
         int query = g.own + own_row(half);
         if (query < QUERIES) {
             store_row<VALUE_WIDTH>(ROW_ADDRESS(RESULT, g.batch, g.head, query), sums, half,
-                                   sees_some ? 1 / total : 0);
+                                   (SAFE ? total != 0 : sees_some) ? 1 / total : 0);
         }
         if (query < QUERIES && HAS(LOG_SUM) && LANE % 4 == 0) {
             store_32(ROW_ADDRESS(LOG_SUM, g.batch, g.head, query),

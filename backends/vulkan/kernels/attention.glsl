@@ -393,7 +393,7 @@ KERNEL {
         bool sees_some = ranges[i].x < ranges[i].y;
 #endif
         factors[i] = total != 0.0 ? quotient_f32(1.0, total)
-                                  : f32_from_bits(sees_some ? 0x7fc00000u : 0u);
+                                  : f32_from_bits(sees_some && SAFE == 0 ? 0x7fc00000u : 0u);
         int query = own + int(OWN_ROW(i));
         if (HAS(LOG_SUM) && query < QUERIES && LANE == 0u) {
             store_32(address_in(HEAD_OF(LOG_SUM, batch, head, 0u), query, 0u),

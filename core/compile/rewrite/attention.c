@@ -87,14 +87,17 @@ static bool can_record(const tn_attention_match *match, const tn_attention_end *
         can &= is_at_hand(match, piece, &match->operands[piece], end->node);
     }
     for (size_t i = 0; i < match->bias_count; i++) {
-        can &= is_at_hand(match, TN_PIECE_BIAS, &match->biases[i].source, end->node);
+        can &= is_at_hand(match, TN_PIECE_BIAS, &match->biases[i].source, end->node) &&
+               !(match->biases[i].is_late && match->is_safe);
     }
     for (size_t i = 0; i < match->mask_count; i++) {
         can &= is_at_hand(match, TN_PIECE_BIAS, &match->masks[i].source, end->node);
     }
+    if (end->piece == TN_PIECE_RESULT) {
+        return can && end->is_safe == match->is_safe;
+    }
     return can &&
-           (end->piece == TN_PIECE_RESULT ||
-            is_at_hand(match, TN_PIECE_RESULT, &match->operands[TN_PIECE_RESULT], end->node));
+           (is_at_hand(match, TN_PIECE_RESULT, &match->operands[TN_PIECE_RESULT], end->node));
 }
 
 /* ---- The op ---- */
@@ -124,6 +127,9 @@ static const tn_node *record_role(const raising *self, tn_role role, size_t oper
     if (fills) {
         attrs[count++] = TN_REAL("fill", match->fill);
     }
+    if (match->is_safe) {
+        attrs[count++] = TN_INT("safe", 1);
+    }
     if (uses_tf32) {
         attrs[count++] = TN_INT("tf32", 1);
     }
@@ -131,7 +137,8 @@ static const tn_node *record_role(const raising *self, tn_role role, size_t oper
         attrs[count++] = TN_INT("wanted", (int64_t)wanted_operands(self));
         attrs[count++] = TN_INT("operand_count", (int64_t)self->operand_count);
     }
-    const tn_op op = fills || match->bias_count ? TN_OP_BIASED_ATTENTION : TN_OP_ATTENTION;
+    const tn_op op =
+        fills || match->bias_count || match->is_safe ? TN_OP_BIASED_ATTENTION : TN_OP_ATTENTION;
     tn_graph *graph = tn_value_graph(self->operands[0]);
     return tn_emit_spec(graph, &(tn_node_spec){graph->find_op(op), role, self->operands,
                                                operand_count, attrs, count});
@@ -230,6 +237,14 @@ static tn_value swallowing_as_much(tn_value bias, tn_dtype sum) {
     return tn_where(swallows, tn_scale(bias, 0x1p16), bias);
 }
 
+/* Added to a hidden key's -inf, a NaN or an infinity makes the whole row NaN. The op does not read
+ * the bias of a hidden key, so the row's other keys must bring the NaN. */
+static tn_value spoiling_its_rows(tn_value bias) {
+    tn_value is_harmless =
+        tn_all(tn_compare_scalar(bias, TN_LT, INFINITY), TN_AXES(AXES - 1), true);
+    return tn_where(is_harmless, bias, tn_full_like(bias, NAN));
+}
+
 static tn_value bias_of(tn_rewriter *rewriter, const tn_attention_match *match) {
     const tn_bias_term *first = &match->biases[0];
     const bool stays_narrow = match->bias_count == 1 && first->factor == 1 &&
@@ -241,6 +256,7 @@ static tn_value bias_of(tn_rewriter *rewriter, const tn_attention_match *match) 
         tn_value bias = arranged(rewriter, match, TN_PIECE_BIAS, term->source, dtype);
         bias = tn_dtype_is_half(term->dtype) ? swallowing_as_much(bias, term->dtype) : bias;
         bias = term->factor == 1 ? bias : tn_scale(bias, term->factor);
+        bias = term->is_late ? spoiling_its_rows(bias) : bias;
         sum = sum ? tn_add(sum, bias) : bias;
     }
     return spread(match, TN_PIECE_BIAS, sum);

@@ -30,6 +30,7 @@ typedef struct tn_bias_term {
     tn_framed source;
     double factor;
     tn_dtype dtype; /* in which it was added */
+    bool is_late;   /* after a selection of -inf */
 } tn_bias_term;
 
 /* A node that is a multiple of the op's result, or of the gradient of a piece. */
@@ -38,6 +39,7 @@ typedef struct tn_attention_end {
     tn_attention_piece piece;
     tn_frame frame;
     double factor;
+    bool is_safe;
 } tn_attention_end;
 
 /* All values are of the graph as it was recorded. */
@@ -66,6 +68,7 @@ typedef struct tn_attention_match {
     size_t mask_count;
     bool is_causal;
 
+    bool is_safe; /* as in PyTorch, scores that are all -inf get weights of 0 */
     tn_attention_end ends[TN_MOST_ENDS];
     size_t end_count;
 } tn_attention_match;

@@ -1,5 +1,5 @@
 /* Reading how a softmax's scores come from a product: through views and conversions, factors that
- * are constant, biases, and then selections of one constant for the hidden keys. */
+ * are constant, biases, and selections of one constant for the hidden keys. */
 #include "core/compile/rewrite/attention.h"
 #include "core/compile/rewrite/triangle.h"
 
@@ -203,13 +203,17 @@ tn_condition tn_condition_of(const tn_node *select, size_t kept, const tn_frame 
     return (tn_condition){tn_framed_source(condition), kept == 2};
 }
 
+static bool has_late_bias(const tn_attention_match *match) {
+    return match->bias_count > 0 && match->biases[match->bias_count - 1].is_late;
+}
+
 static bool scale_by(tn_attention_match *match, double factor, tn_dtype dtype) {
     match->scale *= factor;
     match->fill = tn_rounded(dtype, match->fill * factor);
     for (size_t i = 0; i < match->bias_count; i++) {
         match->biases[i].factor *= factor;
     }
-    return isnormal((float)match->scale);
+    return isnormal((float)match->scale) && (factor > 0 || !has_late_bias(match));
 }
 
 /* Reads the node that gives `scoring[index]`. */
@@ -235,7 +239,7 @@ static bool read_step(tn_attention_match *match, size_t index) {
     }
     if (op == TN_OP_SELECT) {
         const double fill = tn_uniform_number(other);
-        if (match->selection_count == TN_MOST_MASKS ||
+        if (match->selection_count == TN_MOST_MASKS || has_late_bias(match) ||
             (match->selection_count && fill != match->fill)) {
             return false;
         }
@@ -243,11 +247,13 @@ static bool read_step(tn_attention_match *match, size_t index) {
         match->selections[match->selection_count++] = tn_condition_of(node, kept, &to->frame);
         return true;
     }
-    if (match->bias_count == TN_MOST_BIASES || match->selection_count > 0 || other == from->value) {
+    const bool is_late = match->selection_count > 0;
+    if (match->bias_count == TN_MOST_BIASES || (is_late && match->fill != -INFINITY)) {
         return false;
     }
-    match->biases[match->bias_count++] = (tn_bias_term){
-        tn_framed_source((tn_framed){other, to->frame}), op == TN_OP_SUBTRACT ? -1 : 1, dtype};
+    match->biases[match->bias_count++] =
+        (tn_bias_term){tn_framed_source((tn_framed){other, to->frame}),
+                       op == TN_OP_SUBTRACT ? -1 : 1, dtype, is_late};
     return true;
 }
 

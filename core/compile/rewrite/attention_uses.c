@@ -14,6 +14,10 @@ typedef enum stage {
     SCORES,
     PEAK, /* the highest score of each row */
     PEAK_IS_FINITE,
+    SUNKEN,     /* whether a score is -inf */
+    AFLOAT,     /* the opposite */
+    SUNKEN_ROW, /* whether all of a row are */
+    AFLOAT_ROW,
     SHIFTED, /* the scores less their peak */
 } stage;
 
@@ -22,6 +26,7 @@ typedef struct fact {
     tn_framed of;
     stage stage;
     tn_terms terms;
+    bool is_safe;        /* it is set to 0 in the sunken rows */
     uint32_t selections; /* bit i: it is set to 0 where the match's selection i hides a key */
 } fact;
 
@@ -52,7 +57,8 @@ static bool is_at(const fact *known, stage wanted) {
 }
 
 static fact at_stage(stage reached, tn_frame frame) {
-    return frame.is_lost ? unknown : (fact){{NULL, frame}, reached, tn_unknown_terms, 0};
+    return frame.is_lost ? unknown
+                         : (fact){.of.frame = frame, .stage = reached, .terms = tn_unknown_terms};
 }
 
 static bool is_unknown(const fact *known) {
@@ -100,14 +106,15 @@ static bool add_end(tn_attention_match *match, tn_attention_end end) {
 
 /* The number by which it is a multiple of the gradient of the scores that are seen, or 0. */
 static double score_gradient_ratio(const tn_attention_match *match, const fact *known) {
-    const bool is_selected = known->selections + 1 == 1U << match->selection_count;
+    const bool is_selected =
+        known->selections + 1 == 1U << match->selection_count || match->fill == -INFINITY;
     return is_selected ? tn_terms_ratio(&known->terms, &tn_score_gradient_terms) : 0;
 }
 
 static bool end_as_bias_gradient(tn_attention_match *match, const fact *known) {
     const double ratio = match->bias_count ? score_gradient_ratio(match, known) : 0;
     return ratio != 0 && add_end(match, (tn_attention_end){known->of.value->node, TN_PIECE_BIAS,
-                                                           known->of.frame, ratio});
+                                                           known->of.frame, ratio, false});
 }
 
 static void learn(walk *self, tn_value value, fact known) {
@@ -181,9 +188,9 @@ static bool end_in_product(walk *self, const tn_node *node, const tn_factor fact
     }
     return identify(match, pair[0], tn_factor_source(other, batch, columns, summed), width) &&
            add_end(match,
-                   (tn_attention_end){node, pair[1],
-                                      tn_frame_assemble(node->results[0].type, lists, frames, 3),
-                                      of_weights != 0 ? of_weights : of_gradient / match->scale});
+                   (tn_attention_end){
+                       node, pair[1], tn_frame_assemble(node->results[0].type, lists, frames, 3),
+                       of_weights != 0 ? of_weights : of_gradient / match->scale, known->is_safe});
 }
 
 /* The gradient of the weights comes from outside: it is a product of the result's with the values.
@@ -219,7 +226,7 @@ static bool find_weight_gradient(walk *self, tn_framed x) {
                                   tn_factor_source(&factors[v], batch, rows[v], columns), width) ||
                         !identify(match, TN_PIECE_RESULT,
                                   tn_factor_source(&factors[!v], batch, rows[!v], columns), width);
-    learn(self, x.value, (fact){x, TERMS, tn_weight_gradient_terms, 0});
+    learn(self, x.value, (fact){.of = x, .terms = tn_weight_gradient_terms});
     return true;
 }
 
@@ -235,9 +242,8 @@ static fact after_reduction(const walk *self, const tn_node *node) {
     const tn_block *body = tn_node_block(node, "body");
     const tn_combiner combiner =
         body ? tn_block_combiner(body) : (tn_combiner)tn_node_int(node, "combiner");
-    if (!known || (combiner != TN_COMBINE_SUM && combiner != TN_COMBINE_MAX) ||
-        (node->operand_count > 1 &&
-         tn_uniform_number(node->operands[1]) != (combiner == TN_COMBINE_SUM ? 0 : -INFINITY))) {
+    if (!known || !tn_combiner_op(combiner) ||
+        (node->operand_count > 1 && !tn_combiner_is_identity(combiner, node->operands[1]))) {
         return unknown;
     }
     const tn_type type = node->operands[0]->type;
@@ -250,10 +256,18 @@ static fact after_reduction(const walk *self, const tn_node *node) {
     if (!sums_rows(self, known, axes) || known->selections || frame.is_lost) {
         return unknown;
     }
-    if (combiner == TN_COMBINE_MAX) {
-        return known->stage == SCORES ? at_stage(PEAK, frame) : unknown;
+    if (combiner == TN_COMBINE_MAX && known->stage == SCORES) {
+        return at_stage(PEAK, frame);
     }
-    return (fact){{NULL, frame}, TERMS, tn_terms_sum_rows(known->terms), 0};
+    if (known->stage == SUNKEN || known->stage == AFLOAT) {
+        const bool keeps_stage =
+            combiner == (known->stage == SUNKEN ? TN_COMBINE_AND : TN_COMBINE_OR);
+        return keeps_stage ? at_stage(known->stage == SUNKEN ? SUNKEN_ROW : AFLOAT_ROW, frame)
+                           : unknown;
+    }
+    return combiner == TN_COMBINE_SUM
+               ? (fact){.of.frame = frame, .terms = tn_terms_sum_rows(known->terms)}
+               : unknown;
 }
 
 static fact after_softmax(const walk *self, const tn_node *node, const fact *known) {
@@ -263,7 +277,7 @@ static fact after_softmax(const walk *self, const tn_node *node, const fact *kno
         (is_whole && (axis < 0 || !sums_rows(self, known, tn_dims_range(axis, axis + 1))))) {
         return unknown;
     }
-    return (fact){known->of, TERMS, is_whole ? tn_weight_terms : tn_exponential_terms, 0};
+    return (fact){.of = known->of, .terms = is_whole ? tn_weight_terms : tn_exponential_terms};
 }
 
 static fact after_selection(const walk *self, const tn_node *node, const fact *const known[3]) {
@@ -272,10 +286,16 @@ static fact after_selection(const walk *self, const tn_node *node, const fact *c
     if (is_at(known[0], PEAK_IS_FINITE) && is_at(known[1], PEAK) && other == 0) {
         return *known[1];
     }
-    if (known[0] || !is_at(known[kept], TERMS) || other != 0) {
+    if (!is_at(known[kept], TERMS) || other != 0) {
         return unknown;
     }
     fact result = *known[kept];
+    if (known[0]) {
+        result.is_safe = known[0]->stage == (kept == 1 ? AFLOAT_ROW : SUNKEN_ROW) &&
+                         tn_terms_ratio(&result.terms, &tn_weight_terms) != 0;
+        self->match->is_safe |= result.is_safe;
+        return result.is_safe ? result : unknown;
+    }
     const tn_condition condition = tn_condition_of(node, kept, &result.of.frame);
     bool is_known = false;
     for (size_t i = 0; i < self->match->selection_count; i++) {
@@ -348,6 +368,16 @@ static bool line_up(const fact *const known[3]) {
     return true;
 }
 
+/* Of an op on this value and -inf. */
+static fact after_minus_infinity(const tn_node *node, const fact *known) {
+    const tn_op op = node->def->number;
+    const int64_t direction = op == TN_OP_COMPARE ? tn_node_int(node, "direction") : 0;
+    if ((direction == TN_EQ || direction == TN_NE) && known->stage == SCORES) {
+        return at_stage(direction == TN_EQ ? SUNKEN : AFLOAT, known->of.frame);
+    }
+    return op == TN_OP_MAXIMUM && known->stage == PEAK ? *known : unknown;
+}
+
 static fact after_elementwise(const walk *self, const tn_node *node, const fact *const known[3]) {
     const tn_op op = node->def->number;
     if (!line_up(known)) {
@@ -359,10 +389,16 @@ static fact after_elementwise(const walk *self, const tn_node *node, const fact 
     if (op == TN_OP_IS_FINITE && is_at(known[0], PEAK)) {
         return at_stage(PEAK_IS_FINITE, known[0]->of.frame);
     }
-    const size_t peak = !known[0];
-    if (op == TN_OP_MAXIMUM && is_at(known[peak], PEAK) &&
-        tn_uniform_number(node->operands[!peak]) == -INFINITY) {
-        return *known[peak];
+    if (op == TN_OP_NOT) {
+        static const stage opposites[SHIFTED + 1] = {[SUNKEN] = AFLOAT,
+                                                     [AFLOAT] = SUNKEN,
+                                                     [SUNKEN_ROW] = AFLOAT_ROW,
+                                                     [AFLOAT_ROW] = SUNKEN_ROW};
+        return at_stage(opposites[known[0]->stage], known[0]->of.frame);
+    }
+    const size_t own = !known[0];
+    if (node->operand_count == 2 && tn_uniform_number(node->operands[!own]) == -INFINITY) {
+        return after_minus_infinity(node, known[own]);
     }
     return op == TN_OP_SELECT ? after_selection(self, node, known) : after_arithmetic(node, known);
 }

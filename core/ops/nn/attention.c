@@ -244,11 +244,12 @@ static const tn_op_def defs[] = {
         .number = TN_OP_BIASED_ATTENTION,
         .name = "tenon.biased_attention",
         .summary = "Attention with a bias added to the scaled scores; with `fill`, a key that is "
-                   "not seen has that score and is weighed like any other.",
+                   "not seen has that score and is weighed like any other; with `safe`, scores "
+                   "that are all -inf weigh nothing.",
         .max_operands = REQUIRED + OPTIONAL_COUNT,
         .attrs = TN_ATTR_DEFS({"causal", TN_ATTR_INT, true}, {"scale", TN_ATTR_REAL, false},
-                              {"fill", TN_ATTR_REAL, true}, {"tf32", TN_ATTR_INT, true},
-                              {"optional", TN_ATTR_INT, true}),
+                              {"fill", TN_ATTR_REAL, true}, {"safe", TN_ATTR_INT, true},
+                              {"tf32", TN_ATTR_INT, true}, {"optional", TN_ATTR_INT, true}),
         SHARED_FIELDS,
     },
 };

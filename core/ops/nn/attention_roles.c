@@ -150,6 +150,9 @@ static weighing weigh_keys(const tn_node *node, block part, tn_value q) {
                  : tn_mask_scores(visible, scores);
     tn_exponentials parts = tn_exponentials_of(scores, 3);
     tn_value sees = weighed ? tn_any(weighed, TN_AXES(3), true) : NULL;
+    if (tn_node_int(node, "safe")) {
+        sees = tn_compare_scalar(parts.total, TN_NE, 0);
+    }
     tn_value total = sees ? tn_where(sees, parts.total, tn_ones_like(parts.total)) : parts.total;
     return (weighing){
         .visible = visible,
@@ -265,8 +268,11 @@ static void block_vjp(const tn_node *node, block part, tn_value all_queries, tn_
             tn_attention_combine_keys(node, (tn_attention_sum){by_scores, keys.visible, k, dtype});
     }
     if (tn_role_wants(node, KEYS)) {
-        out_gradients[KEYS][index] = tn_attention_combine_queries(
-            node, (tn_attention_sum){by_scores, keys.visible, q, total});
+        /* With `safe`, a query that is not finite may have a row of zeros and not of NaNs. */
+        const tn_attention_sum sum = {by_scores, keys.visible, q, total};
+        out_gradients[KEYS][index] = tn_node_int(node, "safe")
+                                         ? tn_attention_weigh_queries(node, sum)
+                                         : tn_attention_combine_queries(node, sum);
     }
     if (tn_role_wants(node, VALUES)) {
         out_gradients[VALUES][index] = tn_attention_weigh_queries(

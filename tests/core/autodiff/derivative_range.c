@@ -328,7 +328,8 @@ static const tn_op linear_ops[] = {
 static const tn_op combining_ops[] = {TN_OP_REDUCE_AXIS, TN_OP_SCATTER, TN_OP_SCAN_AXIS};
 
 /* A softmax between products. Their own tests take them to large scores. */
-static const tn_op scoring_ops[] = {TN_OP_ATTENTION, TN_OP_CROSS_ENTROPY, TN_OP_LM_LOSS};
+static const tn_op scoring_ops[] = {TN_OP_ATTENTION, TN_OP_BIASED_ATTENTION, TN_OP_CROSS_ENTROPY,
+                                    TN_OP_LM_LOSS};
 
 static bool is_listed(tn_op op, const tn_op *ops, size_t count) {
     for (size_t i = 0; i < count; i++) {

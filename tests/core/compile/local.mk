@@ -1,4 +1,5 @@
 UNIT_TESTS += \
+	tests/core/compile/attention \
 	tests/core/compile/costs \
 	tests/core/compile/dispatch \
 	tests/core/compile/fusion \

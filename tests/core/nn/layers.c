@@ -55,7 +55,7 @@ static void expect_same_function(tn_value actual, tn_value expected, const tn_va
                                  size_t count) {
     tn_value weights =
         test_random(graph, device, TN_F32, tn_value_shape(actual), tn_value_rank(actual), 99);
-    tn_value sides[2][5] = {{actual}, {expected}};
+    tn_value sides[2][6] = {{actual}, {expected}};
     for (size_t side = 0; side < 2; side++) {
         tn_value *values = sides[side];
         tn_grads(nn_total(tn_mul(values[0], weights)), inputs, count, values + 1);
@@ -115,24 +115,43 @@ START_TEST(grouped_attention_follows_its_formula) {
 }
 END_TEST
 
+START_TEST(a_bias_is_added_to_the_scaled_scores) {
+    nn_open(test_backend(_i));
+    tn_value q = RANDOM(TN_F32, 1, 2, 5, 3, 4);
+    tn_value k = RANDOM(TN_F32, 2, 2, 7, 3, 4);
+    tn_value v = RANDOM(TN_F32, 3, 2, 7, 3, 4);
+    tn_value bias = RANDOM(TN_F32, 4, 3, 1, 7);
+    tn_value scores = tn_add(tn_scale(tn_einsum("bqhd,bkhd->bhqk", TN_VALUES(q, k)), 0.5), bias);
+    expect_same_function(tn_attention(q, k, v, TN_OPTIONS(tn_attention_options, .bias = bias)),
+                         tn_einsum("bhqk,bkhd->bqhd", TN_VALUES(tn_softmax(scores, -1), v)),
+                         TN_VALUES(q, k, v, bias));
+    bias = tn_convert(bias, TN_F16);
+    ck_refused(tn_attention(q, k, v, TN_OPTIONS(tn_attention_options, .bias = bias)),
+               "in q's type");
+}
+END_TEST
+
 /* Both backends have kernels for attention, so this asks for the decompositions by hand. With an
  * offset the queries stay in one block. */
 START_TEST(attention_decomposes_in_blocks) {
     nn_open(test_backend(_i));
     tn_value inputs[] = {RANDOM(TN_F32, 1, 1, 520, 2, 2), RANDOM(TN_F32, 2, 1, 520, 1, 2),
-                         RANDOM(TN_F32, 3, 1, 520, 1, 2)};
+                         RANDOM(TN_F32, 3, 1, 520, 1, 2), RANDOM(TN_F32, 6, 1, 2, 520, 520)};
     tn_attention_options options = {
         .size = sizeof options,
         .causal = true,
         .mask = tn_compare(RANDOM(TN_F32, 4, 520, 1), TN_LT, RANDOM(TN_F32, 5, 520)),
         .query_boundaries = INTS(TN_SHAPE(4), 0, 100, 450, 520),
     };
-    for (int has_offset = 0; has_offset < 2; has_offset++) {
-        options.offset = has_offset ? INTS(TN_SCALAR, 3) : NULL;
-        tn_value whole[5] = {tn_attention(inputs[0], inputs[1], inputs[2], &options)};
-        tn_vjp(whole, 1, inputs, 3, inputs, whole + 2);
+    /* Plain, with an offset, with a bias, and with that bias's gradient. */
+    for (int form = 0; form < 4; form++) {
+        options.offset = form == 1 ? INTS(TN_SCALAR, 3) : NULL;
+        options.bias = form >= 2 ? inputs[3] : NULL;
+        tn_value whole[6] = {tn_attention(inputs[0], inputs[1], inputs[2], &options)};
+        tn_value decomposed[6];
+        whole[5] = decomposed[5] = inputs[0];
+        tn_vjp(whole, 1, inputs, form == 3 ? 4 : 3, inputs, whole + 2);
         tn_node *forward = whole[0]->node->superset;
-        tn_value decomposed[5];
         ck_assert(tn_decompose(forward, decomposed));
         ck_assert(tn_decompose(whole[2]->node, decomposed + 2));
         whole[1] = tn_exp(&forward->results[1]);
@@ -339,6 +358,7 @@ Suite *test_suite(void) {
         norms_follow_their_formulas,
         half_norms_take_wide_statistics,
         grouped_attention_follows_its_formula,
+        a_bias_is_added_to_the_scaled_scores,
         attention_decomposes_in_blocks,
         attention_sees_only_what_it_may,
         a_query_that_sees_nothing_has_no_gradient,

@@ -33,8 +33,9 @@ typedef struct cpu_attention {
     int64_t value_depth;
     bool causal;
     float scale;
-    bool fills; /* a key that is not seen has the score `fill`, and a weight */
-    float fill; /* -inf if the call has none */
+    bool is_safe; /* scores that are all -inf have weights of 0 */
+    bool fills;   /* a key that is not seen has the score `fill`, and a weight */
+    float fill;   /* -inf if the call has none */
     /* A causal call's fill is ignored where that changes nothing. A query's highest score must then
      * be above this, or its block is done again with the fill. */
     float least_peak;

@@ -87,7 +87,7 @@ static bool attend(const cpu_attention *self, cpu_attention_space *space, int64_
         float *line = space->sums + row * self->value_depth;
         if (running.totals[row] == 0 && !self->fills && !sees_any(self, queries, row)) {
             memset(line, 0, (size_t)self->value_depth * sizeof(float));
-        } else {
+        } else if (running.totals[row] != 0 || !self->is_safe) {
             cpu_attention_scale(line, self->value_depth, 1 / running.totals[row]);
         }
         if (self->logsumexp) {

@@ -18,6 +18,7 @@ static cpu_attention describe(const tn_backend_device *device, const tn_call *ca
         .value_depth = v->shape[3],
         .causal = tn_call_int(call, "causal"),
         .scale = (float)tn_call_real(call, "scale"),
+        .is_safe = tn_call_int(call, "safe"),
         .fills = fills,
         .fill = fills ? (float)tn_call_real(call, "fill") : -INFINITY,
         .least_peak = -INFINITY,

@@ -82,6 +82,10 @@ static void survey_keys(const cpu_attention *self, cpu_attention_space *space,
         }
     }
     for (int64_t row = 0; row < queries->count; row++) {
+        if (totals[row] == 0 && self->is_safe) {
+            out_notes[row].shift = 0;
+            totals[row] = 1;
+        }
         out_notes[row].factor = 1 / totals[row];
         out_notes[row].mean /= totals[row];
     }

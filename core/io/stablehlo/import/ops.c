@@ -411,6 +411,7 @@ static const hlo_recording recordings[] = {
     {"stablehlo.sort", record_sort},
     {"stablehlo.while", record_while},
     {"tenon.attention", record_attention},
+    {"tenon.biased_attention", record_attention},
     {"tenon.cross_entropy", record_loss},
     {"tenon.dynamic_truncate", record_dynamic_truncate},
     {"tenon.linear_match", record_linear_match},
