@@ -1,6 +1,9 @@
 /* Which keys a query sees, and its scores for them. */
 #include "backends/cpu/tuned/attention/attention.h"
 
+/* A bias is too large for the cache, so its rows are requested this far ahead. */
+enum { ROWS_AHEAD = 3 };
+
 static int64_t integer_at(const tn_view *view, int64_t index) {
     return ((const int32_t *)cpu_address(view))[index * view->strides[0]];
 }
@@ -122,9 +125,18 @@ void cpu_attention_store(const cpu_attention *self, cpu_matrix target, float *su
 
 static void add_bias(const cpu_attention *self, cpu_attention_space *space, cpu_matrix bias,
                      int64_t count, float *scores) {
-    const float *terms = space->lines[0];
+    const float *terms = (const float *)bias.data;
     const float scale = self->scale;
-    self->loops->load_float[bias.dtype]((char *)space->lines[0], 0, &bias, 1, count);
+    const int64_t bytes = bias.column_stride == 1 ? count * (int64_t)tn_dtype_size(bias.dtype) : 0;
+    const uintptr_t ahead = (uintptr_t)bias.data +
+                            (uintptr_t)(ROWS_AHEAD * bias.row_stride) * tn_dtype_size(bias.dtype);
+    for (int64_t offset = 0; offset < bytes; offset += CPU_CACHE_LINE) {
+        __builtin_prefetch((const void *)(ahead + (uintptr_t)offset));
+    }
+    if (bias.dtype != TN_F32 || bias.column_stride != 1) {
+        self->loops->load_float[bias.dtype]((char *)space->lines[0], 0, &bias, 1, count);
+        terms = space->lines[0];
+    }
 #pragma omp simd
     for (int64_t key = 0; key < count; key++) {
         scores[key] = scores[key] * scale + terms[key];
