@@ -6,7 +6,7 @@
 #include "backends/cpu/tuned/product/multiply.h"
 
 enum {
-    CPU_QUERY_BLOCK = 96,
+    CPU_QUERY_BLOCK = 256, /* at most */
     CPU_KEY_BLOCK = 256,
     CPU_SCORE_STRIDE = CPU_KEY_BLOCK + CPU_LANES,
     CPU_DEEPEST_HEAD = 512,
@@ -31,6 +31,7 @@ typedef struct cpu_attention {
     int64_t key_heads;
     int64_t depth;
     int64_t value_depth;
+    int64_t query_block;
     bool causal;
     float scale;
     bool is_safe; /* scores that are all -inf have weights of 0 */
@@ -83,7 +84,7 @@ void cpu_attention_select(const cpu_attention *self, int64_t batch, int64_t head
 /* The same by one number, which counts through batches, heads and blocks. */
 static inline void cpu_attention_select_item(const cpu_attention *self, int64_t item,
                                              cpu_queries *out_queries) {
-    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+    const int64_t blocks = cpu_divide_up(self->queries, self->query_block);
     cpu_attention_select(self, item / blocks / self->heads, item / blocks % self->heads,
                          item % blocks, out_queries);
 }

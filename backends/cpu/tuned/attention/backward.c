@@ -120,7 +120,7 @@ static void differentiate_keys(const backward_job *job, cpu_attention_space *spa
         .by_bias = self->bias_gradient,
     };
     for (int64_t head = key_head * group; head < (key_head + 1) * group; head++) {
-        for (int64_t block = 0; block * CPU_QUERY_BLOCK < self->queries; block++) {
+        for (int64_t block = 0; block * self->query_block < self->queries; block++) {
             cpu_queries queries;
             cpu_attention_select(self, batch, head, block, &queries);
             if (job->whole_heads) {
@@ -181,7 +181,7 @@ void cpu_attention_backward(const tn_backend_device *device, const cpu_attention
             by_q && by_q->dtype == TN_F32 && by_q->strides[3] == 1 && key_heads >= threads,
     };
     const int64_t query_items =
-        self->batches * self->heads * cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+        self->batches * self->heads * cpu_divide_up(self->queries, self->query_block);
     cpu_attention_take_notes(device, self, threads);
     if (job.whole_heads) {
         cpu_parallel(device, threads, key_heads, key_task, &job);

@@ -115,6 +115,6 @@ static void attend_blocks(const void *context, char *workspace, int64_t begin, i
 
 void cpu_attention_forward(const tn_backend_device *device, const cpu_attention *self,
                            int32_t threads) {
-    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+    const int64_t blocks = cpu_divide_up(self->queries, self->query_block);
     cpu_parallel(device, threads, self->batches * self->heads * blocks, attend_blocks, self);
 }

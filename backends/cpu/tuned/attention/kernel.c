@@ -1,7 +1,7 @@
 /* Attention's kernels: the primal, forward and VJP roles in f32, f16 and bf16. */
 #include "backends/cpu/tuned/attention/attention.h"
 
-enum { REQUIRED_OPERANDS = 3, MULTIPLIES_PER_CYCLE = 8 };
+enum { REQUIRED_OPERANDS = 3, MULTIPLIES_PER_CYCLE = 8, SHORT_BLOCK = 96, BLOCKS_PER_THREAD = 4 };
 
 static cpu_attention describe(const tn_backend_device *device, const tn_call *call) {
     const tn_view *q = call->operands[0];
@@ -94,6 +94,19 @@ static void ignore_needless_fill(cpu_attention *self) {
     self->least_peak = least;
 }
 
+/* The keys are packed again for each block of queries, so long blocks are faster. Short ones leave
+ * out more of the hidden keys, and share out better. */
+static int64_t choose_query_block(const tn_backend_device *device, const cpu_attention *self,
+                                  int32_t threads) {
+    const int64_t blocks = cpu_divide_up(self->queries, CPU_QUERY_BLOCK);
+    const bool are_few =
+        self->batches * self->heads * blocks < (int64_t)BLOCKS_PER_THREAD * threads;
+    if (self->causal || self->query_boundaries || are_few || device->deterministic) {
+        return SHORT_BLOCK;
+    }
+    return cpu_divide_up(self->queries, blocks);
+}
+
 static int32_t supports(tn_backend_device *device, const tn_call *call) {
     const tn_view *q = call->operands[0];
     const tn_view *v = call->operands[2];
@@ -120,6 +133,7 @@ static tn_code launch(tn_backend_device *device, const tn_call *call, void *stat
     const double scores = (double)(self.batches * self.heads * self.queries) * (double)self.keys;
     const int32_t threads = cpu_threads_for(
         device, scores * (double)(self.depth + self.value_depth) / MULTIPLIES_PER_CYCLE);
+    self.query_block = choose_query_block(device, &self, threads);
     (call->role == TN_ROLE_VJP ? cpu_attention_backward : cpu_attention_forward)(device, &self,
                                                                                  threads);
     return TN_OK;

@@ -53,8 +53,8 @@ void cpu_attention_select(const cpu_attention *self, int64_t batch, int64_t head
     cpu_queries *queries = out_queries;
     queries->batch = batch;
     queries->head = head;
-    queries->start = block * CPU_QUERY_BLOCK;
-    queries->count = cpu_min(CPU_QUERY_BLOCK, self->queries - queries->start);
+    queries->start = block * self->query_block;
+    queries->count = cpu_min(self->query_block, self->queries - queries->start);
     queries->first_key = self->keys;
     queries->end_key = 0;
     for (int64_t row = 0; row < queries->count; row++) {
