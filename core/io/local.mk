@@ -35,6 +35,7 @@ libcore_la_SOURCES += \
 	core/io/stablehlo/import/random.c \
 	core/io/stablehlo/import/record.c core/io/stablehlo/import/record.h \
 	core/io/stablehlo/import/scan.c \
+	core/io/stablehlo/import/scatter_windows.c \
 	core/io/stablehlo/import/selection.c \
 	core/io/stablehlo/import/shape_values.c \
 	core/io/stablehlo/import/wiring.c \

@@ -54,6 +54,16 @@ def batched_ragged(x: jax.Array, weights: jax.Array) -> jax.Array:
     return lax.ragged_dot_general(x, weights, np.stack([GROUPS, GROUPS[::-1]]), numbers)
 
 
+def partial_windows(x: jax.Array, updates: jax.Array) -> list[jax.Array]:
+    starts = jnp.array([[0, 1], [-1, 0], [3, 2], [2, 3], [1, 2]]) + (x[0, 0] > 9)
+    both = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
+    columns = lax.ScatterDimensionNumbers((1, 2), (), (1,))
+    return [
+        lax.scatter_add(x, starts, updates, both, mode="drop"),
+        lax.scatter_max(x, starts[:, 1:].astype(np.uint8), updates, columns, mode="drop"),
+    ]
+
+
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return lax.conv_general_dilated(x, kernel, (2, 1), "SAME")
 
@@ -94,6 +104,7 @@ CASES = {
     "slice at data": Case(
         lambda x: lax.dynamic_slice(x, (x.argmin(), 1), (2, x.shape[1] - 1)), ["a,b"]
     ),
+    "partial windows": Case(partial_windows, ["a,b", "5,2,2"]),
     "running sums": Case(lambda x: (jnp.cumsum(x, 0), lax.cummax(x, 1, reverse=True)), ["a,b"]),
     "pooling": Case(lambda x: lax.reduce_window(x, 0.0, lax.add, (3, 2), (2, 1), "SAME"), ["a,b"]),
     "convolution": Case(convolve, ["2,3,a,b", "4,3,3,2"]),

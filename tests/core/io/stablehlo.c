@@ -162,6 +162,35 @@ START_TEST(a_loaded_program_is_differentiated_on_any_size) {
 }
 END_TEST
 
+/* Windows of two ones start at -1, 1 and 3 of four zeros. */
+START_TEST(only_a_module_for_xla_drops_whole_windows) {
+    tn_text text = {0};
+    tn_text_format(
+        &text,
+        "module attributes {%s} { func.func @main(%%at: tensor<3x1xi8>) -> tensor<4xf32> {\n"
+        "%%x = stablehlo.constant dense<0.0> : tensor<4xf32>\n"
+        "%%ones = stablehlo.constant dense<1.0> : tensor<3x2xf32>\n"
+        "%%y = \"stablehlo.scatter\"(%%x, %%at, %%ones) <{scatter_dimension_numbers = "
+        "#stablehlo.scatter<update_window_dims = [1], scatter_dims_to_operand_dims = [0], "
+        "index_vector_dim = 1>}> ({ ^bb0(%%a: " S ", %%b: " S "): stablehlo.return %%b : " S " })"
+        " : (tensor<4xf32>, tensor<3x1xi8>, tensor<3x2xf32>) -> tensor<4xf32>\n"
+        "return %%y : tensor<4xf32> } }",
+        _i ? "mhlo.num_partitions = 1 : i32" : "");
+    tn_module *module;
+    ck_ok(tn_module_parse("p", text.data, text.length, &module));
+    tn_device *device = test_device("reference");
+    tn_graph *graph = tn_graph_new();
+    tn_value starts = test_value(graph, device, TN_I8, TN_SHAPE(3, 1), TEST_DATA(-1, 1, 3));
+    tn_value y;
+    tn_module_call(graph, module, &starts, 1, &y, 1);
+    ck_value(device, y, 0, !_i, 1, 1, !_i);
+    tn_graph_free(graph);
+    tn_module_free(module);
+    tn_device_release(device);
+    tn_text_free(&text);
+}
+END_TEST
+
 /* Draws from [1, 3) have a mean of 2, within six deviations, and differ from the run before. */
 START_TEST(rng_draws_anew_in_each_run) {
     static const char text[] =
@@ -365,6 +394,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, a_scan_is_differentiated_in_both_its_forms, 0, 2);
     tcase_add_loop_test(tests, tf32_needs_the_users_leave_and_the_programs, 0,
                         TN_COUNT_OF(precisions));
+    tcase_add_loop_test(tests, only_a_module_for_xla_drops_whole_windows, 0, 2);
     tcase_add_loop_test(tests, rng_draws_anew_in_each_run, 0, test_backend_count());
     tcase_add_test(tests, a_loaded_program_is_differentiated_on_any_size);
     tcase_add_loop_test(tests, a_wrong_program_is_refused_with_its_place, 0, TN_COUNT_OF(refusals));

@@ -4,6 +4,12 @@
 
 #include <tenon/ops.h>
 
+const hlo_literal *tn_hlo_find_setting(const hlo_step *step, const char *name) {
+    const hlo_literal *config = tn_hlo_find(&step->op->attributes, "mhlo.backend_config");
+    config = config ? config : tn_hlo_find(&step->op->attributes, "backend_config");
+    return config && config->kind == HLO_DICTIONARY ? tn_hlo_find(&config->items, name) : NULL;
+}
+
 /* Its contents are unspecified. */
 static void record_allocation(hlo_step *step) {
     if (tn_hlo_arity(step, 0, 1, 0)) {
@@ -55,6 +61,7 @@ static const hlo_recording targets[] = {
     {"mhlo.erf", record_erf},
     {"mhlo.tan", record_tan},
     {"mhlo.topk", tn_hlo_top_k},
+    {"ragged_all_to_all", tn_hlo_ragged_all_to_all},
     {"shape_assertion", tn_hlo_shape_assertion},
     {"stablehlo.dynamic_approx_top_k", tn_hlo_approximate_top_k},
     {"stablehlo.dynamic_reduce_window", tn_hlo_dynamic_reduce_window},

@@ -222,6 +222,10 @@ static void record_scatter(hlo_step *step) {
     if (tn_hlo_arity(step, 2 * count + 1, count, 1)) {
         promote(step, 0, count, 0);
         promote(step, count + 1, count, 0);
+        if (step->recorder->module->is_for_xla) {
+            step->operands[count] = tn_hlo_drop_partial_windows(
+                step, step->operands[0], step->operands[count], step->operands[count + 1]);
+        }
         tn_hlo_set_reducer(step, tn_hlo_body(step, 0, NULL), step->operands[0], true);
         tn_hlo_emit(step, step->op->opcode->def);
     }

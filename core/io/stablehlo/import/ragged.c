@@ -89,12 +89,16 @@ void tn_hlo_ragged_dot(hlo_step *step) {
         !read_axes(step, "rhs_group_dimensions", rhs.value, &groups)) {
         return;
     }
+    if (ragged.count != 1) {
+        tn_hlo_refuse(step, "it takes one ragged axis");
+        return;
+    }
     int32_t contracted = tn_dims_find(&lhs.contracting, ragged.at[0]);
     bool is_free = contracted < 0 && tn_dims_find(&lhs.batch, ragged.at[0]) < 0;
-    if (ragged.count != 1 || groups.count != is_free || contracted >= rhs.contracting.count ||
+    if (groups.count != is_free || contracted >= rhs.contracting.count ||
         !tn_dtype_in(sizes->type.dtype, TN_INTEGERS) || sizes->type.rank == 0) {
-        tn_hlo_refuse(step, "it takes one ragged axis, sizes that are integers, and an axis of "
-                            "groups just if the ragged one is free");
+        tn_hlo_refuse(step, "it takes sizes that are integers, and an axis of groups just if the "
+                            "ragged one is free");
         return;
     }
     if (is_free) {

@@ -104,6 +104,9 @@ tn_combiner tn_hlo_set_reducer(hlo_step *step, const tn_block *body, tn_value el
                                bool may_replace);
 /* tn_hlo_emit for a product or a convolution of the first two operands. */
 void tn_hlo_emit_product(hlo_step *step, const tn_op_def *def);
+/* A scatter's indices, with each window that lies partly outside `operand` moved wholly outside. */
+tn_value tn_hlo_drop_partial_windows(const hlo_step *step, tn_value operand, tn_value indices,
+                                     tn_value updates);
 /* Whether it has `count` operands of one shape and one of these types, and one result. */
 bool tn_hlo_takes_alike(const hlo_step *step, size_t count, uint64_t dtypes);
 
@@ -136,6 +139,7 @@ bool tn_hlo_allows_tf32(const hlo_step *step);
 
 void tn_hlo_scan(hlo_step *step);
 void tn_hlo_ragged_dot(hlo_step *step);
+void tn_hlo_ragged_all_to_all(hlo_step *step);
 void tn_hlo_top_k(hlo_step *step);
 void tn_hlo_approximate_top_k(hlo_step *step);
 void tn_hlo_random_bits(hlo_step *step);
@@ -144,6 +148,8 @@ void tn_hlo_shape_assertion(hlo_step *step);
 /* For an op whose results are its operands, such as a hint about placement or layout. */
 void tn_hlo_pass_through(hlo_step *step);
 void tn_hlo_custom_call(hlo_step *step);
+/* An entry of a custom call's backend_config, or NULL. */
+const hlo_literal *tn_hlo_find_setting(const hlo_step *step, const char *name);
 /* False if tn_hlo_custom_call would refuse this target whatever its operands. */
 bool tn_hlo_may_call(const char *target);
 

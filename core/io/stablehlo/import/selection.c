@@ -5,7 +5,7 @@
 
 #include <tenon/indexing.h>
 
-/* The results' extent on `axis` if that is static; else the attribute top_k, or that operand. */
+/* The results' extent on `axis` if that is static; else what that operand holds. */
 static bool read_count(const hlo_step *step, int64_t axis, size_t operand, int64_t *out_count) {
     const tn_type *first = step->op->results.items[0];
     if (axis < 0 || axis >= first->rank) {
@@ -45,11 +45,7 @@ void tn_hlo_top_k(hlo_step *step) {
  * of recall, and the compiler makes a partial sort of it. */
 void tn_hlo_approximate_top_k(hlo_step *step) {
     size_t count = step->op->results.count;
-    const hlo_literal *config = tn_hlo_find(&step->op->attributes, "mhlo.backend_config");
-    config = config ? config : tn_hlo_find(&step->op->attributes, "backend_config");
-    const hlo_literal *axis = config && config->kind == HLO_DICTIONARY
-                                  ? tn_hlo_find(&config->items, "reduction_dim")
-                                  : NULL;
+    const hlo_literal *axis = tn_hlo_find_setting(step, "reduction_dim");
     if (count == 0 || step->operand_count < 2 * count || !axis || axis->kind != HLO_INTEGER) {
         tn_hlo_refuse(step, "it needs inputs, a start for each, and a reduction_dim");
         return;

@@ -17,6 +17,7 @@ bool tn_hlo_describe_module(hlo_builder *tree, const hlo_literals *attributes) {
     const char *title = tn_hlo_find_text(attributes, "sym_name");
     tree->module->title = title ? title : tree->module->title;
     for (const char *const *name = tn_hlo_module_attributes; *name; name++) {
+        tree->module->is_for_xla |= tn_hlo_find(attributes, *name) != NULL;
         tree->has_several_devices |= find_integer(attributes, *name, 1) > 1;
     }
     return true;

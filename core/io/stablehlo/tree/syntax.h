@@ -116,6 +116,7 @@ struct tn_module {
     tn_arena arena;
     const char *name;  /* for messages */
     const char *title; /* the name that it gives itself, or NULL */
+    bool is_for_xla;   /* it has the attributes that XLA's clients give every module */
     const hlo_function *entry;
 };
 

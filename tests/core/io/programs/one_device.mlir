@@ -43,6 +43,17 @@ module attributes {mhlo.num_partitions = 1 : i32} {
     return
   }
 
+  func.func @runs_of_rows() {
+    %rows = stablehlo.constant dense<[[1], [2], [3], [4]]> : tensor<4x1xi32>
+    %target = stablehlo.constant dense<9> : tensor<5x1xi32>
+    %from = stablehlo.constant dense<[2, 0]> : tensor<2xi32>
+    %counts = stablehlo.constant dense<[2, 1]> : tensor<2xi32>
+    %to = stablehlo.constant dense<[0, 3]> : tensor<2xi32>
+    %y = stablehlo.custom_call @ragged_all_to_all(%rows, %target, %from, %counts, %to, %counts) {backend_config = {replica_groups = dense<0> : tensor<1x1xi64>}} : (tensor<4x1xi32>, tensor<5x1xi32>, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<5x1xi32>
+    check.expect_eq_const %y, dense<[[3], [4], [9], [1], [9]]> : tensor<5x1xi32>
+    return
+  }
+
   // The published answers of both generators for a key and a counter of zeros.
   func.func @generators() {
     %zeros = stablehlo.constant dense<0> : tensor<2xui64>
@@ -101,6 +112,7 @@ module attributes {mhlo.num_partitions = 1 : i32} {
     %x = stablehlo.constant dense<[1.0, 2.0]> : tensor<2xf32>
     call @tuples(%x) : (tensor<2xf32>) -> ()
     call @collectives(%x) : (tensor<2xf32>) -> ()
+    call @runs_of_rows() : () -> ()
     call @generators() : () -> ()
     call @smallest() : () -> ()
     call @ragged() : () -> ()
