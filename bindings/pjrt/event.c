@@ -3,9 +3,11 @@
 #include "bindings/pjrt/values.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/queue.h>
+#include <time.h>
 #include <unistd.h>
 
 struct PJRT_Event {
@@ -73,18 +75,29 @@ typedef struct request {
     void *context;
 } request;
 
+STAILQ_HEAD(request_list, request);
+
+/* The thread stays out of the way of the one that submits runs: waking it, or meeting it at the
+ * device's lock, would cost that thread more than a small run does. */
 struct pjrt_watcher {
     pthread_cond_t has_news;
-    STAILQ_HEAD(, request) requests;
+    struct request_list requests;
+    struct request_list
+        answered; /* for the next caller to free, since that takes the device's lock */
+    atomic_bool may_have_news;
     bool has_thread; /* which then frees the watcher */
+    bool is_busy;
     bool is_closed;
 };
+
+/* How long the thread looks for the next request before it sleeps. */
+enum { VIGIL_NANOSECONDS = 200 * 1000 };
 
 /* The lock is that of all watchers. */
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t are_idle;
-    size_t unanswered;
+    int busy_count;
     pid_t process; /* that has the threads */
 } watchers = {.lock = PTHREAD_MUTEX_INITIALIZER, .are_idle = PTHREAD_COND_INITIALIZER};
 
@@ -93,6 +106,7 @@ pjrt_watcher *pjrt_watcher_new(void) {
     if (watcher) {
         watcher->has_news = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
         STAILQ_INIT(&watcher->requests);
+        STAILQ_INIT(&watcher->answered);
     }
     return watcher;
 }
@@ -108,29 +122,66 @@ void pjrt_watcher_close(pjrt_watcher *watcher) {
     pthread_mutex_unlock(&watchers.lock);
 }
 
-static void answer_first(pjrt_watcher *watcher) {
-    request *first = STAILQ_FIRST(&watcher->requests);
-    STAILQ_REMOVE_HEAD(&watcher->requests, link);
+static void unlock_and_free_answered(pjrt_watcher *watcher) {
+    request *next = STAILQ_FIRST(&watcher->answered);
+    STAILQ_INIT(&watcher->answered);
     pthread_mutex_unlock(&watchers.lock);
-    first->callback(wait_for(first->event), first->context);
-    pjrt_event_release(first->event);
-    free(first);
-    pthread_mutex_lock(&watchers.lock);
-    if (--watchers.unanswered == 0) {
+    while (next) {
+        request *done = next;
+        next = STAILQ_NEXT(done, link);
+        pjrt_event_release(done->event);
+        free(done);
+    }
+}
+
+static void set_busy(pjrt_watcher *watcher, bool is_busy) {
+    watchers.busy_count += (int)is_busy - (int)watcher->is_busy;
+    watcher->is_busy = is_busy;
+    if (!watchers.busy_count) {
         pthread_cond_broadcast(&watchers.are_idle);
     }
+}
+
+static int64_t nanoseconds_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+/* Answers the requests that there are, and then looks out for more. Hold the lock. */
+static void answer_requests(pjrt_watcher *watcher) {
+    struct request_list taken = STAILQ_HEAD_INITIALIZER(taken);
+    STAILQ_CONCAT(&taken, &watcher->requests);
+    watcher->may_have_news = false;
+    pthread_mutex_unlock(&watchers.lock);
+    for (request *at = STAILQ_FIRST(&taken); at; at = STAILQ_NEXT(at, link)) {
+        at->callback(wait_for(at->event), at->context);
+    }
+    int64_t end = nanoseconds_now() + VIGIL_NANOSECONDS;
+    while (!watcher->may_have_news && nanoseconds_now() < end) {
+        sched_yield();
+    }
+    pthread_mutex_lock(&watchers.lock);
+    STAILQ_CONCAT(&watcher->answered, &taken);
 }
 
 static void *watch(void *context) {
     pjrt_watcher *watcher = context;
     pthread_mutex_lock(&watchers.lock);
-    while (!watcher->is_closed || !STAILQ_EMPTY(&watcher->requests)) {
-        if (STAILQ_EMPTY(&watcher->requests)) {
-            pthread_cond_wait(&watcher->has_news, &watchers.lock);
+    for (;;) {
+        if (!STAILQ_EMPTY(&watcher->requests)) {
+            answer_requests(watcher);
+        } else if (!STAILQ_EMPTY(&watcher->answered)) {
+            unlock_and_free_answered(watcher);
+            pthread_mutex_lock(&watchers.lock);
+        } else if (watcher->is_closed) {
+            break;
         } else {
-            answer_first(watcher);
+            set_busy(watcher, false);
+            pthread_cond_wait(&watcher->has_news, &watchers.lock);
         }
     }
+    set_busy(watcher, false);
     pthread_mutex_unlock(&watchers.lock);
     free(watcher);
     return NULL;
@@ -142,7 +193,7 @@ static void wait_for_watchers(void) {
         return;
     }
     pthread_mutex_lock(&watchers.lock);
-    while (watchers.unanswered) {
+    while (watchers.busy_count) {
         pthread_cond_wait(&watchers.are_idle, &watchers.lock);
     }
     pthread_mutex_unlock(&watchers.lock);
@@ -168,12 +219,13 @@ static bool add_request(const PJRT_Event_OnReady_Args *args) {
                            .callback = args->callback,
                            .context = args->user_arg};
         STAILQ_INSERT_TAIL(&watcher->requests, added, link);
-        watchers.unanswered++;
+        set_busy(watcher, true);
         pthread_cond_signal(&watcher->has_news);
     } else {
         free(added);
     }
-    pthread_mutex_unlock(&watchers.lock);
+    unlock_and_free_answered(watcher);
+    watcher->may_have_news = true;
     return is_added;
 }
 

@@ -33,9 +33,13 @@ tn_status tn_submission_wait(tn_submission *submission) {
         return tn_status_new(TN_INVALID, "tn_submission_wait: the submission is NULL");
     }
     tn_device *device = submission->device;
-    TN_TRY(submission->has_event ? tn_device_loss(device) : tn_device_drain(device));
+    TN_TRY(submission->has_event ? NULL : tn_device_drain(device));
     tn_code code =
         submission->has_event ? device->events.wait(device->handle, submission->event) : TN_OK;
+    /* Most runs have nothing to report, and then a thread that submits more is not held up. */
+    if (code == TN_OK && !submission->outcome) {
+        return NULL;
+    }
     tn_device_lock(device);
     tn_status status = tn_device_status(device, code);
     status = status ? status : tn_outcome_report(device, submission->outcome, true);
