@@ -6,6 +6,11 @@
 #define HIDDEN_ZERO 0u
 #endif
 
+/* A kernel that should use so few registers that this many workgroups fit on a compute unit. */
+#ifndef CROWDED_KERNEL
+#define CROWDED_KERNEL(groups) KERNEL
+#endif
+
 #ifndef UNROLL_ON_GPUS
 #define UNROLL_ON_GPUS UNROLL
 #endif

@@ -17,6 +17,9 @@ typedef unsigned long u64;
 #define KERNEL                                                                                     \
     extern "C" __global__ void __launch_bounds__(WORKGROUP_SIZE)                                   \
         tenon_kernel(const kernel_arguments arguments)
+#define CROWDED_KERNEL(groups)                                                                     \
+    extern "C" __global__ void __launch_bounds__(WORKGROUP_SIZE, groups)                           \
+        tenon_kernel(const kernel_arguments arguments)
 
 struct kernel_arguments {
     u64 words[ARGUMENT_COUNT];

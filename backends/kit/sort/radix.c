@@ -11,7 +11,7 @@ enum {
     FEW_ITEMS = 8,
     MANY_ITEMS = 16,
     /* More spans would take long to sum, and a longer span long for one workgroup. */
-    SPANS_PER_UNIT = 16,
+    SPANS_PER_UNIT = 8,
     MOST_SPAN_TILES = 16,
     MOST_SUMMING_LANES = 32,
     SPANS_PER_LANE = 8,
@@ -28,7 +28,9 @@ typedef struct radix {
     const tn_sort_problem *problem;
     int64_t items;
     int64_t span_tiles;
-    int64_t spans; /* of a row */
+    int64_t tiles; /* of a row, as are the spans */
+    int64_t spans;
+    tn_argument tile_counts;
     tn_argument counts;
     tn_argument totals;
 } radix;
@@ -40,10 +42,12 @@ static radix plan(tn_template *stages, const tn_sort_problem *problem) {
     int64_t enough = (int64_t)dialect->compute_units * MANY_ITEMS * TN_SORT_THREADS;
     bool is_large = problem->rows * problem->length >= enough;
     radix self = {stages, problem, .items = has_room && is_large ? MANY_ITEMS : FEW_ITEMS};
-    int64_t tiles = tn_sort_divide_up(problem->length, self.items * TN_SORT_THREADS);
-    self.span_tiles = tn_sort_divide_up(tiles, (int64_t)dialect->compute_units * SPANS_PER_UNIT);
+    self.tiles = tn_sort_divide_up(problem->length, self.items * TN_SORT_THREADS);
+    self.span_tiles =
+        tn_sort_divide_up(self.tiles, (int64_t)dialect->compute_units * SPANS_PER_UNIT);
     self.span_tiles = self.span_tiles < MOST_SPAN_TILES ? self.span_tiles : MOST_SPAN_TILES;
-    self.spans = tn_sort_divide_up(tiles, self.span_tiles);
+    self.spans = tn_sort_divide_up(self.tiles, self.span_tiles);
+    self.tile_counts = tn_sort_scratch(stages, problem->rows * self.tiles * DIGITS * 4);
     self.counts = tn_sort_scratch(stages, problem->rows * self.spans * DIGITS * 4);
     self.totals = tn_sort_scratch(stages, problem->rows * DIGITS * 4);
     return self;
@@ -61,6 +65,8 @@ static void define_digits(const radix *self, tn_sort_array keys, int32_t pass) {
     tn_sort_define_keys(stages, self->problem, keys);
     tn_template_unsigned(stages, "ITEMS", self->items);
     tn_template_word(stages, "LENGTH", self->problem->length);
+    tn_template_argument(stages, "TILE_COUNTS", self->tile_counts);
+    tn_template_word(stages, "TILES", self->tiles);
     tn_template_word(stages, "SPAN_TILES", self->span_tiles);
     tn_template_word(stages, "SHIFT", pass * DIGIT_BITS);
 }
@@ -104,7 +110,7 @@ static void add_moving(const radix *self, side from, side to, int32_t pass, int6
         define_optional(stages, "PAYLOAD", from.carried, to.carried.bytes);
         tn_sort_define_array(stages, "CARRIED", to.carried);
     }
-    tn_template_add_launches(stages, kernel, "move", DIGITS, self->problem->rows * self->spans);
+    tn_template_add_launches(stages, kernel, "move", DIGITS, self->problem->rows * self->tiles);
 }
 
 /* Passes write two arrays in turn. The last one's is the result, if that can hold everything. */

@@ -2,9 +2,10 @@
  * cut into spans of tiles, and a workgroup has a thread for each value of that digit. The pass has
  * three launches:
  *
- *   COUNTS_DIGITS  counts each digit in each span;
- *   SUMS_COUNTS    replaces each count by the sum of those in earlier spans, and gives the totals;
- *   MOVES_KEYS     orders each tile in shared memory, so that it is stored in whole runs. */
+ *   COUNTS_DIGITS  counts each digit in each span, and in the part of it before each tile;
+ *   SUMS_COUNTS    replaces a span's count by the sum of the earlier ones, and gives the totals;
+ *   MOVES_KEYS     orders a tile in shared memory, so that it is stored in whole runs. Neighbouring
+ *                  tiles run at about the same time, so the cache joins the ends of their runs. */
 
 #define DIGITS 256u
 #define count_index(row, span, digit)                                                              \
@@ -60,6 +61,15 @@ KERNEL {
 #define TILE (DIGITS * ITEMS)
 #define EACH_ITEM(i) UNROLL_ON_GPUS for (uint i = 0u; i < ITEMS; i++)
 #define digit_of(key) (uint(rank_of(key) >> SHIFT) % DIGITS)
+#define tile_index(row, tile) ((u64(row) * u64(TILES) + u64(tile)) * u64(DIGITS) + u64(THREAD_ID))
+
+/* Fills `values` from every `spacing`-th of the `count` elements that start at `first`. */
+#define LOAD_ITEMS(values, load, first, spacing, count)                                            \
+    EACH_ITEM(i) {                                                                                 \
+        if (i * (spacing) < (count)) {                                                             \
+            values[i] = load((first) + u64(i * (spacing)));                                        \
+        }                                                                                          \
+    }
 
 #endif
 #if defined(COUNTS_DIGITS)
@@ -69,23 +79,24 @@ SHARED uint counts[DIGITS];
 KERNEL {
     uint row = GROUP_NUMBER / SPANS;
     uint span = GROUP_NUMBER % SPANS;
-    uint end = lesser((span + 1u) * SPAN_TILES * TILE, LENGTH);
     counts[THREAD_ID] = 0u;
-    BARRIER();
-    for (uint start = span * SPAN_TILES * TILE; start < end; start += TILE) {
-        u64 first = u64(row) * u64(LENGTH) + u64(start);
+    uint counted = 0u;
+    for (uint tile = span * SPAN_TILES; tile < lesser((span + 1u) * SPAN_TILES, TILES); tile++) {
+        uint remaining = excess(LENGTH, tile * TILE + THREAD_ID);
+        u64 first = u64(row) * u64(LENGTH) + u64(tile * TILE + THREAD_ID);
         KEY keys[ITEMS];
+        LOAD_ITEMS(keys, load_key, first, DIGITS, remaining)
+        store_element_4(TILE_COUNTS, tile_index(row, tile), u64(counted));
+        BARRIER();
         EACH_ITEM(i) {
-            keys[i] = load_key(first + u64(lesser(i * DIGITS + THREAD_ID, end - start - 1u)));
-        }
-        EACH_ITEM(i) {
-            if (i * DIGITS + THREAD_ID < end - start) {
+            if (i * DIGITS < remaining) {
                 shared_add(counts[digit_of(keys[i])], 1u);
             }
         }
+        BARRIER();
+        counted = counts[THREAD_ID];
     }
-    BARRIER();
-    store_element_4(COUNTS, count_index(row, span, THREAD_ID), u64(counts[THREAD_ID]));
+    store_element_4(COUNTS, count_index(row, span, THREAD_ID), u64(counted));
 }
 
 #elif defined(MOVES_KEYS)
@@ -125,7 +136,7 @@ FUNCTION uint find_peers(uint digit) {
 }
 #endif
 
-/* The sum of `x` over the earlier threads of the workgroup. A barrier must lie between two uses. */
+/* The sum of `x` over the earlier threads. It has a barrier, and needs another between two uses. */
 FUNCTION uint sum_before(uint x) {
     uint before = 0u;
 #if SHUFFLED > 1
@@ -166,93 +177,89 @@ FUNCTION uint sum_before(uint x) {
 #define CARGO uint
 #endif
 
-KERNEL {
-    uint row = GROUP_NUMBER / SPANS;
-    uint span = GROUP_NUMBER % SPANS;
-    uint end = lesser((span + 1u) * SPAN_TILES * TILE, LENGTH);
-    uint band_counts = THREAD_ID / 32u * DIGITS;
+CROWDED_KERNEL(3) {
+    uint row = GROUP_NUMBER / TILES;
+    uint tile = GROUP_NUMBER % TILES;
+    uint extent = lesser(LENGTH - tile * TILE, TILE);
     uint own_slot = THREAD_ID / 32u * 32u * ITEMS + THREAD_ID % 32u;
-    uint earlier_lanes = (1u << THREAD_ID % 32u) - 1u;
-    u64 row_target = u64(row) * u64(KEPT);
-    /* Where the next key goes whose digit is this thread's. */
-    uint next_target = load_element_4(COUNTS, count_index(row, span, THREAD_ID));
-    next_target += sum_before(load_element_4(TOTALS, u64(row) * u64(DIGITS) + u64(THREAD_ID)));
-
-    for (uint start = span * SPAN_TILES * TILE; start < end; start += TILE) {
-        u64 first = u64(row) * u64(LENGTH) + u64(start);
-        uint extent = lesser(end - start, TILE);
-        KEY keys[ITEMS];
-        EACH_ITEM(i) {
-            keys[i] = load_key(first + u64(lesser(own_slot + 32u * i, extent - 1u)));
-        }
-        BARRIER();
-        UNROLL_ON_GPUS for (uint band = 0u; band < BANDS; band++) {
-            staged[band * DIGITS + THREAD_ID] = 0u;
-        }
-        BARRIER();
-
-        /* Slots past the row's end get the last digit, and so stay at the end. */
-        uint positions[ITEMS];
-        EACH_ITEM(i) {
-            uint digit = own_slot + 32u * i < extent ? digit_of(keys[i]) : DIGITS - 1u;
-            uint peers = find_peers(digit);
-            uint seen = staged[band_counts + digit] + popcount_u32(peers & earlier_lanes);
-            BAND_BARRIER();
-            if (peers >> THREAD_ID % 32u == 1u) {
-                staged[band_counts + digit] = seen + 1u;
-            }
-            BAND_BARRIER();
-            positions[i] = seen * DIGITS + digit;
-        }
-        BARRIER();
-
-        uint before_band[BANDS];
-        uint total = 0u;
-        UNROLL_ON_GPUS for (uint band = 0u; band < BANDS; band++) {
-            before_band[band] = total;
-            total += staged[band * DIGITS + THREAD_ID];
-        }
-        uint before_digit = sum_before(total);
-        UNROLL_ON_GPUS for (uint band = 0u; band < BANDS; band++) {
-            staged[band * DIGITS + THREAD_ID] = before_digit + before_band[band];
-        }
-        offsets[THREAD_ID] = next_target - before_digit;
-        next_target += total;
-        BARRIER();
-        EACH_ITEM(i) {
-            positions[i] = staged[band_counts + positions[i] % DIGITS] + positions[i] / DIGITS;
-        }
-
-        REORDER(KEY, keys, KEY_WORDS)
-#if CARRIED_WORDS > 0
-        CARGO cargo[ITEMS];
-        EACH_ITEM(i) {
-            cargo[i] = CARGO(start + own_slot + 32u * i);
-        }
-        if (PAYLOAD != 0ul) {
-            EACH_ITEM(i) {
-                cargo[i] = load_PAYLOAD(first + u64(lesser(own_slot + 32u * i, extent - 1u)));
-            }
-        }
-#endif
-        uint targets[ITEMS];
-        EACH_ITEM(i) {
-            uint slot = i * DIGITS + THREAD_ID;
-            uint target = offsets[digit_of(keys[i])] + slot;
-            targets[i] = slot < extent ? target : KEPT;
-            if (SORTED != 0ul && targets[i] < KEPT) {
-                store_SORTED(row_target + u64(targets[i]), keys[i]);
-            }
-        }
-#if CARRIED_WORDS > 0
-        REORDER(CARGO, cargo, CARRIED_WORDS)
-        EACH_ITEM(i) {
-            if (targets[i] < KEPT) {
-                store_CARRIED(row_target + u64(targets[i]), cargo[i]);
-            }
-        }
-#endif
+    uint remaining = excess(extent, own_slot);
+    u64 first = u64(row) * u64(LENGTH) + u64(tile * TILE + own_slot);
+    KEY keys[ITEMS];
+    EACH_ITEM(i) {
+        keys[i] = KEY(0);
     }
+    LOAD_ITEMS(keys, load_key, first, 32u, remaining)
+
+    /* Where the tile's first key goes whose digit is this thread's. */
+    uint first_target = load_element_4(COUNTS, count_index(row, tile / SPAN_TILES, THREAD_ID)) +
+                        load_element_4(TILE_COUNTS, tile_index(row, tile));
+    uint row_total = load_element_4(TOTALS, u64(row) * u64(DIGITS) + u64(THREAD_ID));
+    UNROLL_ON_GPUS for (uint band = 0u; band < BANDS; band++) {
+        staged[band * DIGITS + THREAD_ID] = 0u;
+    }
+    first_target += sum_before(row_total);
+
+    /* Slots past the row's end get the last digit, and so stay at the end. */
+    uint band_counts = THREAD_ID / 32u * DIGITS;
+    uint earlier_lanes = (1u << THREAD_ID % 32u) - 1u;
+    uint positions[ITEMS];
+    EACH_ITEM(i) {
+        uint digit = 32u * i < remaining ? digit_of(keys[i]) : DIGITS - 1u;
+        uint peers = find_peers(digit);
+        uint seen = staged[band_counts + digit] + popcount_u32(peers & earlier_lanes);
+        BAND_BARRIER();
+        if (peers >> THREAD_ID % 32u == 1u) {
+            staged[band_counts + digit] = seen + 1u;
+        }
+        BAND_BARRIER();
+        positions[i] = seen * DIGITS + digit;
+    }
+    BARRIER();
+
+    uint before_band[BANDS];
+    uint total = 0u;
+    UNROLL_ON_GPUS for (uint band = 0u; band < BANDS; band++) {
+        before_band[band] = total;
+        total += staged[band * DIGITS + THREAD_ID];
+    }
+    uint before_digit = sum_before(total);
+    UNROLL_ON_GPUS for (uint band = 0u; band < BANDS; band++) {
+        staged[band * DIGITS + THREAD_ID] = before_digit + before_band[band];
+    }
+    offsets[THREAD_ID] = first_target - before_digit;
+    BARRIER();
+    EACH_ITEM(i) {
+        positions[i] = staged[band_counts + positions[i] % DIGITS] + positions[i] / DIGITS;
+    }
+
+    REORDER(KEY, keys, KEY_WORDS)
+#if CARRIED_WORDS > 0
+    CARGO cargo[ITEMS];
+    EACH_ITEM(i) {
+        cargo[i] = CARGO(tile * TILE + own_slot + 32u * i);
+    }
+    uint carried = PAYLOAD != 0ul ? remaining : 0u;
+    LOAD_ITEMS(cargo, load_PAYLOAD, first, 32u, carried)
+#endif
+    u64 row_target = u64(row) * u64(KEPT);
+    uint kept_keys = SORTED != 0ul ? KEPT : 0u;
+    uint stored = excess(extent, THREAD_ID);
+    uint targets[ITEMS];
+    EACH_ITEM(i) {
+        uint target = offsets[digit_of(keys[i])] + i * DIGITS + THREAD_ID;
+        targets[i] = i * DIGITS < stored ? target : KEPT;
+        if (targets[i] < kept_keys) {
+            store_SORTED(row_target + u64(targets[i]), keys[i]);
+        }
+    }
+#if CARRIED_WORDS > 0
+    REORDER(CARGO, cargo, CARRIED_WORDS)
+    EACH_ITEM(i) {
+        if (targets[i] < KEPT) {
+            store_CARRIED(row_target + u64(targets[i]), cargo[i]);
+        }
+    }
+#endif
 }
 
 #endif
