@@ -3,10 +3,12 @@
  * Slabs pass from memory through registers to shared memory, while earlier ones are multiplied. The
  * loop has no branch: its last turns fetch the last slab again, and leave it unused. */
 
+#define LOOP 0
+#define EVEN_SLABS 0
+#define AHEAD 0
 #define SUBGROUPS (WORKGROUP_SIZE / SUBGROUP_SIZE)
 #define DOWN (TILE_ROWS / SUBGROUP_ROWS / MATRIX_M)
 #define ACROSS (TILE_COLUMNS / (SUBGROUPS / SUBGROUP_ROWS) / MATRIX_N)
-#define BUFFERS (LOOP >= 2 ? 2 : 1)
 #define STEPS (TILE_DEPTH / MATRIX_K)
 
 /* In runs. A line has its planes side by side, and padding that spreads lines over the banks. */
@@ -14,7 +16,7 @@
 #define LEFT_PITCH PITCH(LEFT_ALONG_K, TILE_ROWS)
 #define RIGHT_PITCH PITCH(RIGHT_ALONG_K, TILE_COLUMNS)
 #define RIGHT_START (LINES(LEFT_ALONG_K, TILE_ROWS) * LEFT_PITCH)
-#define BUFFER_RUNS (RIGHT_START + LINES(RIGHT_ALONG_K, TILE_COLUMNS) * RIGHT_PITCH)
+#define SLAB_RUNS (RIGHT_START + LINES(RIGHT_ALONG_K, TILE_COLUMNS) * RIGHT_PITCH)
 
 /* A subgroup's sums leave in strips: rows of its matrices, or columns if STORES_COLUMNS. */
 #if STORES_COLUMNS
@@ -30,7 +32,7 @@
 #define STRIP_PITCH (LINE_QUADS + 2)
 #define QUADS_EACH ((STRIP_LINES * LINE_QUADS + SUBGROUP_SIZE - 1) / SUBGROUP_SIZE)
 
-shared uvec4 slabs[max(BUFFERS * BUFFER_RUNS, SUBGROUPS * STRIP_LINES * STRIP_PITCH)];
+shared uvec4 slabs[max(SLAB_RUNS, SUBGROUPS * STRIP_LINES * STRIP_PITCH)];
 
 uint left_index(uvec2 place, uint plane) {
     place = LEFT_ALONG_K != 0 ? place : place.yx;
@@ -83,13 +85,13 @@ uvec4 plane_of(Run run, uint plane) {
 }
 #endif
 
-void share_slabs(Runs runs, uint start) {
+void share_slabs(Runs runs) {
     UNROLL for (uint plane = 0u; plane < PLANES; plane++) {
         UNROLL for (uint run = 0u; run < LEFT_RUNS; run++) {
-            slabs[start + left_index(LEFT_PLACE(run), plane)] = plane_of(runs.left[run], plane);
+            slabs[left_index(LEFT_PLACE(run), plane)] = plane_of(runs.left[run], plane);
         }
         UNROLL for (uint run = 0u; run < RIGHT_RUNS; run++) {
-            slabs[start + right_index(RIGHT_PLACE(run), plane)] = plane_of(runs.right[run], plane);
+            slabs[right_index(RIGHT_PLACE(run), plane)] = plane_of(runs.right[run], plane);
         }
     }
 }
@@ -101,86 +103,82 @@ Sums sums[DOWN * ACROSS];
 Left down[STEPS * PLANES][DOWN];
 Right across[STEPS * PLANES][ACROSS];
 
-void load_step(uint start, uint step) {
+void load_step(uint step) {
     UNROLL for (uint plane = 0u; plane < PLANES; plane++) {
         UNROLL for (uint j = 0u; j < ACROSS; j++) {
             uint index = right_index(uvec2(corner.y + j * MATRIX_N, step * MATRIX_K), plane);
-            coopMatLoad(across[step * PLANES + plane][j], slabs, start + index, RIGHT_PITCH,
+            coopMatLoad(across[step * PLANES + plane][j], slabs, index, RIGHT_PITCH,
                         LAYOUT(RIGHT_ALONG_K == 0));
         }
         UNROLL for (uint i = 0u; i < DOWN; i++) {
             uint index = left_index(uvec2(corner.x + i * MATRIX_M, step * MATRIX_K), plane);
-            coopMatLoad(down[step * PLANES + plane][i], slabs, start + index, LEFT_PITCH,
+            coopMatLoad(down[step * PLANES + plane][i], slabs, index, LEFT_PITCH,
                         LAYOUT(LEFT_ALONG_K != 0));
         }
     }
 }
 
 /* The product of two low halves is too small to matter. */
-void multiply_step(uint step) {
+void multiply_some(uint step, uint first, uint end) {
     UNROLL for (uint pair = 0u; pair < 2 * PLANES - 1; pair++) {
-        UNROLL for (uint n = 0u; n < DOWN * ACROSS; n++) {
+        UNROLL for (uint n = first; n < end; n++) {
             sums[n] = coopMatMulAdd(down[step * PLANES + pair % 2u][n / ACROSS],
                                     across[step * PLANES + pair / 2u][n % ACROSS], sums[n]);
         }
     }
 }
 
-/* With the first step loaded, multiplies all but the last, which then no longer needs the slabs. */
-void drain_slabs(uint start) {
+/* Multiplies the slabs whose first step is loaded, and puts `next` in their place. Those at `k` are
+ * fetched into the registers that it frees. */
+void take_turn(Tile tile, inout Runs next, uint k) {
+#if LOOP == 0
+    Runs coming = fetch_slabs(tile, k);
+#endif
     UNROLL for (uint step = 1u; step < STEPS; step++) {
-        load_step(start, step);
-        multiply_step(step - 1u);
+        load_step(step);
+        multiply_some(step - 1u, 0u, DOWN * ACROSS);
     }
+    BARRIER();
+    share_slabs(next);
+#if LOOP == 0
+    next = coming;
+#else
+    next = fetch_slabs(tile, k);
+#endif
+    const uint early = LOOP == 2 && STEPS > 1 ? DOWN * ACROSS / 2 : DOWN * ACROSS;
+    multiply_some(STEPS - 1u, 0u, early);
+    BARRIER();
+    load_step(0u);
+    multiply_some(STEPS - 1u, early, DOWN * ACROSS);
 }
 
-void multiply_tile(Tile tile) {
-    Runs first = fetch_slabs(tile, tile.first);
-    Runs waiting = fetch_slabs(tile, tile.first + TILE_DEPTH);
-    share_slabs(first, 0u);
-    BARRIER();
-    load_step(0u, 0u);
-    uint start = 0u;
-    [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
-#if LOOP == 0
-        Runs coming = fetch_slabs(tile, k + 2 * TILE_DEPTH);
-        drain_slabs(0u);
-        BARRIER();
-        share_slabs(waiting, 0u);
-        multiply_step(STEPS - 1u);
-        BARRIER();
-        load_step(0u, 0u);
-        waiting = coming;
-#elif LOOP == 1
-        drain_slabs(0u);
-        BARRIER();
-        share_slabs(waiting, 0u);
-        waiting = fetch_slabs(tile, k + 2 * TILE_DEPTH);
-        multiply_step(STEPS - 1u);
-        BARRIER();
-        load_step(0u, 0u);
-#else
-#if LOOP == 2
-        share_slabs(waiting, BUFFER_RUNS - start);
-        waiting = fetch_slabs(tile, k + 2 * TILE_DEPTH);
-        drain_slabs(start);
-#else
-        drain_slabs(start);
-        share_slabs(waiting, BUFFER_RUNS - start);
-        waiting = fetch_slabs(tile, k + 2 * TILE_DEPTH);
-#endif
-        start = BUFFER_RUNS - start;
-#if STEPS == 1
-        multiply_step(0u);
-        BARRIER();
-        load_step(start, 0u);
-#else
-        BARRIER();
-        load_step(start, 0u);
-        multiply_step(STEPS - 1u);
-#endif
-#endif
+/* `even` and `odd` are the tile's first two slabs. */
+void multiply_tile(Tile tile, Runs even, Runs odd) {
+    UNROLL for (uint n = 0u; n < DOWN * ACROSS; n++) {
+        sums[n] = Sums(0.0);
     }
+    share_slabs(even);
+#if LOOP == 0
+    BARRIER();
+    load_step(0u);
+    [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
+        take_turn(tile, odd, k + 2 * TILE_DEPTH);
+    }
+#else
+    even = fetch_slabs(tile, tile.first + 2 * TILE_DEPTH);
+    BARRIER();
+    load_step(0u);
+    [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += 2 * TILE_DEPTH) {
+        take_turn(tile, odd, k + 3 * TILE_DEPTH);
+#if !EVEN_SLABS
+        if (k + TILE_DEPTH >= tile.end) {
+            break;
+        }
+#endif
+        take_turn(tile, even, k + 4 * TILE_DEPTH);
+    }
+#endif
+    BARRIER();
 }
 
 /* ---- Storing ---- */
@@ -232,20 +230,36 @@ void store_tile(Tile tile) {
         }
         meet_subgroup();
     }
+    BARRIER();
 }
 
 KERNEL {
     corner = uvec2(gl_SubgroupID % SUBGROUP_ROWS * DOWN * MATRIX_M,
                    gl_SubgroupID / SUBGROUP_ROWS * ACROSS * MATRIX_N);
+#if AHEAD
+    /* A tile's first slabs are on their way while the one before it is stored. */
+    Tile done;
+    for (uint index = GROUP_ID;; index += GROUP_COUNT) {
+        Tile tile = tile_at(index < tile_count() ? index : GROUP_ID);
+        aim(tile);
+        Runs even = fetch_slabs(tile, tile.first);
+        Runs odd = fetch_slabs(tile, tile.first + TILE_DEPTH);
+        if (index != GROUP_ID) {
+            store_tile(done);
+        }
+        if (index >= tile_count()) {
+            break;
+        }
+        multiply_tile(tile, even, odd);
+        done = tile;
+    }
+#else
     for (uint index = GROUP_ID; index < tile_count(); index += GROUP_COUNT) {
         Tile tile = tile_at(index);
         aim(tile);
-        UNROLL for (uint n = 0u; n < DOWN * ACROSS; n++) {
-            sums[n] = Sums(0.0);
-        }
-        multiply_tile(tile);
-        BARRIER();
+        Runs even = fetch_slabs(tile, tile.first);
+        multiply_tile(tile, even, fetch_slabs(tile, tile.first + TILE_DEPTH));
         store_tile(tile);
-        BARRIER();
     }
+#endif
 }

@@ -2,6 +2,7 @@
  * is fetched in runs of 8 elements, which lie along k or along the outer axis, and it lies the same
  * way in shared memory. An f32 slab has two planes there, of high and of low bf16 halves. */
 
+#define WIDE_LINES 0
 #define LINES(along_k, extent) (along_k != 0 ? extent : TILE_DEPTH)
 #define LINE_RUNS(along_k, extent) ((along_k != 0 ? TILE_DEPTH : extent) / 8)
 #define RUNS_EACH(extent) ((extent * TILE_DEPTH / 8 + WORKGROUP_SIZE - 1) / WORKGROUP_SIZE)

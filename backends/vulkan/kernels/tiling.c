@@ -40,10 +40,12 @@ typedef struct tile_kind {
     double rate;      /* its multiply-adds per nanosecond then, as measured on an H100 */
 } tile_kind;
 
+/* NVIDIA's driver gives a compute unit's workgroups 48 KiB of shared memory between them. */
 static const tile_kind cooperative_kinds[] = {
-    {128, 256, 2, 4, 0, 1, 1400}, {128, 128, 2, 2, 0, 2, 1250}, {256, 64, 4, 1, 0, 2, 1050},
-    {128, 64, 2, 2, 0, 3, 950},   {64, 128, 2, 2, 0, 3, 950},   {64, 64, 2, 2, 0, 5, 700},
-    {128, 32, 4, 1, 0, 5, 580},   {128, 16, 4, 1, 0, 6, 330},   {0},
+    {128, 256, 2, 4, 0, 1, 1290}, {128, 128, 2, 2, 0, 2, 1100},
+    {128, 64, 2, 2, 0, 3, 720},   {64, 128, 2, 2, 0, 3, 720},
+    {64, 64, 2, 2, 0, 4, 530},    {128, 32, 4, 1, 0, 3, 400},
+    {128, 16, 4, 1, 0, 4, 240},   {0},
 };
 /* The smallest fits every Vulkan device. */
 static const tile_kind plain_kinds[] = {
@@ -52,7 +54,7 @@ static const tile_kind plain_kinds[] = {
 static const tile_kind software_kinds[] = {{16, 16, 2, 2, 0, 1, 100}, {0}};
 
 /* Nanoseconds: a wait for memory, a further launch, and a byte that one compute unit moves. */
-#define WAIT_TIME 400.0
+#define WAIT_TIME 600.0
 #define LAUNCH_TIME 3000.0
 #define BYTE_TIME 0.04
 
@@ -139,7 +141,7 @@ static double expected_time(const tn_vk_traits *traits, const tile_kind *kind,
     double slab_time = area * tiling->depth * (double)(2 * plane_count(tiling) - 1) / kind->rate;
     double ends = 4 * WAIT_TIME + 2 * area * BYTE_TIME;
     double alone = ends + slabs * fmax(slab_time, WAIT_TIME);
-    double time = fmax((double)each * (slabs * slab_time + ends / kind->resident / kind->resident),
+    double time = fmax((double)each * (slabs * slab_time + ends / kind->resident),
                        (double)tn_vk_divide_up(each, kind->resident) * alone);
     return tiling->parts == 1 ? time : time + LAUNCH_TIME + (double)each * area * 6 * BYTE_TIME;
 }
@@ -251,11 +253,8 @@ static void add_multiplying_stage(const staging *self) {
     if (tiling->matrix) {
         const char *texts[] = {tn_vk_runs_text, slabs_text, self->op->multiplier, multiply_text};
         memcpy(plan.texts + 2, texts, sizeof(texts));
-        bool has_room = 2 * slab_bytes(tiling) <= builder->language->traits.shared_bytes;
         tn_vk_define(builder, "SUBGROUP_ROWS", tiling->subgroup_rows);
         tn_vk_define(builder, "WHOLE_SLABS", self->op->has_whole_slabs);
-        tn_vk_define(builder, "LOOP", has_room ? 3 : 0);
-        tn_vk_define(builder, "WIDE_LINES", false);
     } else {
         tn_vk_define(builder, "QUADS", tiling->quads);
     }
