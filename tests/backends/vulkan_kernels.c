@@ -35,6 +35,7 @@ static void start(int number) {
     };
     traits.features |= COMPILED_MATRICES;
     traits.arithmetic |= number == 2 ? TN_VK_ORDERED_ZEROS : 0;
+    traits.arithmetic |= number == 3 && TN_VK_COMPILES_BF16 ? TN_VK_EXACT_BF16 : 0;
     tn_vk_language_init(&language, &traits, false);
 }
 

@@ -233,7 +233,8 @@ static void read_cooperative(const feature_chain *features, tn_vk_adapter *adapt
     traits->f16_matrix = best_matrix_shape(adapter->handle, VK_COMPONENT_TYPE_FLOAT16_KHR);
     traits->features |= flag_if(traits->f16_matrix.m, TN_VK_COOPERATIVE);
 #ifdef WITH_BF16
-    if (features->bf16.shaderBFloat16Type && features->bf16.shaderBFloat16CooperativeMatrix) {
+    if (features->base.features.shaderInt16 && features->bf16.shaderBFloat16Type &&
+        features->bf16.shaderBFloat16CooperativeMatrix) {
         traits->bf16_matrix = best_matrix_shape(adapter->handle, VK_COMPONENT_TYPE_BFLOAT16_KHR);
         traits->features |= flag_if(traits->bf16_matrix.m, TN_VK_COOPERATIVE_BF16);
     }
@@ -496,6 +497,7 @@ tn_code tn_vk_adapter_open(const tn_vk_adapter *adapter, VkDevice *out_device) {
     features.v12.vulkanMemoryModelDeviceScope = features.v12.vulkanMemoryModel;
 #endif
 #ifdef WITH_BF16
+    features.base.features.shaderInt16 = (wanted & TN_VK_COOPERATIVE_BF16) != 0;
     features.bf16.shaderBFloat16Type = VK_TRUE;
     features.bf16.shaderBFloat16CooperativeMatrix = VK_TRUE;
 #endif

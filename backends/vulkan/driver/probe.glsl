@@ -13,6 +13,11 @@ KERNEL {
     u64 pairs = ARGUMENT(3) + 8ul * THREAD_ID;
     vec2 z = f32_from_bits(load_64(pairs));
     store_64(pairs, f32_bits(vec2(minimum_f32(z.x, z.y), maximum_f32(z.x, z.y))));
+#if EXACT_bf16
+    u64 shortened = ARGUMENT(4) + 4ul * THREAD_ID;
+    float wide = f32_from_bits(load_32(shortened));
+    store_32(shortened, pack_bf16(wide, f32_from_bits(round_bf16(wide)) - wide));
+#endif
 #if USES_F64
     u64 doubles = ARGUMENT(2) + 24ul * THREAD_ID;
     dvec3 a = dvec3(packDouble2x32(load_64(doubles)), packDouble2x32(load_64(doubles + 8ul)),

@@ -30,6 +30,7 @@ enum {
     TN_VK_EXACT_F64 = 1 << 3,
     TN_VK_EXACT_F16 = 1 << 4,     /* conversions round to nearest even and keep subnormals */
     TN_VK_ORDERED_ZEROS = 1 << 5, /* f32 min and max put -0 below +0, and NaN can be told */
+    TN_VK_EXACT_BF16 = 1 << 6,    /* there is a conversion to bf16, which rounds to nearest even */
 };
 
 /* Execution modes that shaders can ask for. */
