@@ -7,6 +7,7 @@ tenon_cuda_la_CPPFLAGS = $(CUDA_PLUGIN_CPPFLAGS)
 tenon_cuda_la_LDFLAGS = $(BACKEND_LDFLAGS) -pthread
 tenon_cuda_la_LIBADD = backends/kit/libkit.la
 tenon_cuda_la_SOURCES = \
+	backends/cuda/kernels/activation.c backends/cuda/kernels/activation.h \
 	backends/cuda/kernels/attention.c backends/cuda/kernels/attention.h \
 	backends/cuda/kernels/blas.c backends/cuda/kernels/blas.h \
 	backends/cuda/kernels/convolution.c backends/cuda/kernels/convolution.h \
@@ -41,3 +42,5 @@ EMBEDDED += \
 	backends/cuda/kernels/product.cu \
 	backends/cuda/kernels/scatter.cu \
 	backends/cuda/kernels/tiles.cu
+
+$(tenon_cuda_la_OBJECTS): | $(EMBEDDED_OUTPUTS)

@@ -54,6 +54,18 @@ static void product_epilogue(conform_trial *trial) {
     conform_output_cotangents(trial, TN_VALUES(x, weight, bias));
 }
 
+/* GELU as JAX writes it, without and with a bias, and then a function that only resembles it. */
+static void product_activation(conform_trial *trial) {
+    int64_t which = trial->origin->parameter;
+    trial->accuracy.kind = TN_AS_COMPOSITE;
+    tn_value a = conform_within(trial, 0.5, TN_SHAPE(200, 136));
+    tn_value x = tn_matmul(a, conform_within(trial, 0.5, TN_SHAPE(136, 168)));
+    x = which > 0 ? tn_add(x, conform_within(trial, 2, TN_SHAPE(168))) : x;
+    tn_value cubic = tn_add(x, tn_scale(tn_mul(tn_mul(x, x), x), which < 2 ? 0.044715 : 0.5));
+    tn_value gate = tn_add_scalar(tn_tanh(tn_scale(cubic, 0.7978845608)), 1);
+    conform_output(trial, tn_mul(x, tn_scale(gate, 0.5)));
+}
+
 static void broadcast_batch(conform_trial *trial) {
     tn_value shared = tn_broadcast_to(matrix(trial, 2, 2, false), TN_SHAPE(2, 2, 2));
     tn_value several = conform_within(trial, 2, TN_SHAPE(2, 2, 2));
@@ -300,6 +312,7 @@ static const struct {
     int64_t forms; /* values of the case's parameter; 0 for one */
 } corners[] = {
     {"product_tiles", product_tiles, TN_FLOATS | I32, 9},
+    {"product_activation", product_activation, HALVES, 3},
     {"product_epilogue", product_epilogue, F32 | HALVES, 0},
     {"broadcast_batch", broadcast_batch, F32 | HALVES, 0},
     {"empty_contraction", empty_contraction, F32 | I32, 0},

@@ -1,6 +1,8 @@
 /* The library's matrices are column-major, so a row-major result is computed as b' x a'. */
 #include "backends/cuda/kernels/blas.h"
 
+#include "backends/cuda/kernels/activation.h"
+
 #include <cublasLt.h>
 #include <inttypes.h>
 #include <math.h>
@@ -50,6 +52,7 @@ typedef struct product_form {
     bool swapped; /* the first matrix is b */
     bool has_bias;
     bool has_addend;
+    bool has_gelu;
     bool tf32;
 } product_form;
 
@@ -102,6 +105,7 @@ static bool describe_product(const tn_call *call, product_form *out_form) {
     const tn_view *result = call->results[0];
     *out_form =
         (product_form){.batch = (int32_t)result->shape[0],
+                       .has_gelu = call->op == TN_OP_CONVOLUTION_FUSION,
                        .tf32 = tn_call_int(call, "tf32") && call->operands[0]->dtype == TN_F32};
     matrix *matrices = out_form->matrices;
     out_form->swapped = describe_matrix(result, 2, false, &matrices[RESULT]);
@@ -126,10 +130,42 @@ bool tn_blas_can_describe(const tn_call *call) {
     return describe_product(call, &form);
 }
 
+static bool has_axes(const tn_call *call, const char *name, const int64_t axes[3]) {
+    int32_t count = 0;
+    const int64_t *given = tn_call_ints(call, name, &count);
+    return count == 3 && memcmp(given, axes, 3 * sizeof *axes) == 0;
+}
+
+/* The core offers a product as a convolution whose views are those of the product. */
+static bool has_views_of_product(const tn_call *call) {
+    static const int64_t rows_first[] = {1, 2, 0};
+    return has_axes(call, "input_dimensions", rows_first) &&
+           has_axes(call, "kernel_dimensions", (const int64_t[]){2, 1, 0}) &&
+           has_axes(call, "output_dimensions", rows_first) && call->operands[0]->shape[0] == 1 &&
+           call->operands[1]->shape[0] == 1 && call->results[0]->shape[0] == 1 &&
+           tn_call_int(call, "padding_low") == 0 && tn_call_int(call, "feature_group_count") <= 1 &&
+           tn_call_int(call, "batch_group_count") <= 1;
+}
+
+bool tn_blas_has_epilogue(const tn_call *call) {
+    product_form form;
+    bool fits = call->op == TN_OP_CONVOLUTION_FUSION && has_views_of_product(call) &&
+                tn_body_is_tanh_gelu(tn_call_body(call, "body")) && describe_product(call, &form) &&
+                !form.has_addend;
+    for (int32_t i = 0; fits && i < call->operand_count; i++) {
+        fits = call->operands[i]->dtype == call->results[0]->dtype;
+    }
+    /* Only its kernels for tensor cores are worth having, and they need this alignment. */
+    for (int i = 0; fits && i < MATRICES; i++) {
+        fits = form.matrices[i].alignment >= 16;
+    }
+    return fits;
+}
+
 static char *key_of(const blas_functions *blas, const product_form *form) {
     tn_writer key = {0};
-    tn_write(&key, "cuBLASLt %zu: %d %d %d %d %d", blas->cublasLtGetVersion(), form->batch,
-             form->swapped, form->has_bias, form->has_addend, form->tf32);
+    tn_write(&key, "cuBLASLt %zu: %d %d %d %d %d %d", blas->cublasLtGetVersion(), form->batch,
+             form->swapped, form->has_bias, form->has_addend, form->has_gelu, form->tf32);
     for (const matrix *next = form->matrices; next < form->matrices + MATRICES; next++) {
         tn_write(&key, "; %d %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %u %d", next->dtype,
                  next->rows, next->columns, next->leading, next->batch_stride, next->alignment,
@@ -263,12 +299,14 @@ static bool describe_operation(blas_plan *plan) {
                                                      wide ? CUDA_R_64F : CUDA_R_32F) &&
         set_operation(plan, CUBLASLT_MATMUL_DESC_TRANSA, form->matrices[FIRST].transposed) &&
         set_operation(plan, CUBLASLT_MATMUL_DESC_TRANSB, form->matrices[SECOND].transposed);
+    int32_t epilogue = (form->has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
+                       (form->has_gelu ? CUBLASLT_EPILOGUE_GELU : 0);
+    done = done && (!epilogue || set_operation(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue));
     if (done && form->has_bias) {
         /* The heuristic goes by the pointer's alignment alone. */
         const void *bias = (const void *)(uintptr_t)16;
-        done = set_operation(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS) &&
-               !plan->blas->cublasLtMatmulDescSetAttribute(
-                   &plan->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias);
+        done = !plan->blas->cublasLtMatmulDescSetAttribute(
+            &plan->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias);
     }
     for (int i = 0; done && i < MATRICES; i++) {
         const matrix *next = &form->matrices[i];

@@ -2,6 +2,8 @@
  * kit's implicit product for the rest. */
 #include "backends/cuda/kernels/convolution.h"
 
+#include "backends/cuda/kernels/blas.h"
+
 /* Up to this many multiplications, the plugin's own kernels end before the library's copies would.
  */
 #define SMALL_CONVOLUTION (1 << 22)
@@ -64,6 +66,10 @@ static void add_tiled(const tn_backend_device *device, const tn_call *call, tn_t
     tn_convolution_add_tiled(stages, call, &tensor_cores);
 }
 
+static bool suits_blas(const tn_backend_device *device, const tn_call *call) {
+    return !is_small(call) && has_tensor_cores(device, call) && tn_blas_has_epilogue(call);
+}
+
 /* With few terms the time is that of storing the result, so a pass saved is worth more than the
  * library's speed. Without tensor cores, that holds for a quarter of the terms. */
 static int32_t supports_fusion(tn_backend_device *device, const tn_call *call) {
@@ -71,12 +77,15 @@ static int32_t supports_fusion(tn_backend_device *device, const tn_call *call) {
         !tn_convolution_fits_epilogue(&device->dialect, call)) {
         return false;
     }
-    return tn_convolution_is_narrow(call) ||
+    return tn_convolution_is_narrow(call) || suits_blas(device, call) ||
            (!is_small(call) &&
             terms_of(call) * (has_tensor_cores(device, call) ? 1 : 4) <= TN_CONVOLUTION_FEW_TERMS);
 }
 
 static void plan_convolution(tn_cuda_work *work, const tn_call *call) {
+    if (suits_blas(work->device, call) && tn_blas_add_product(work, call)) {
+        return;
+    }
     tn_template stages = tn_template_begin(&work->device->dialect, call);
     if (is_direct(call)) {
         tn_convolution_add_direct(&stages, call);
