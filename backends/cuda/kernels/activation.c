@@ -21,6 +21,7 @@ typedef struct form {
 } form;
 
 static const polynomial zero = {{0}};
+static const form other = {.kind = OTHER};
 static const form x = {ALGEBRAIC, .p = {{0, 1}}};
 
 static bool is_close(polynomial actual, polynomial wanted) {
@@ -54,7 +55,7 @@ static form add(form a, form b) {
         a.p.at[i] += b.p.at[i];
         a.q.at[i] += b.q.at[i];
     }
-    return a.kind == ALGEBRAIC && b.kind == ALGEBRAIC ? a : (form){OTHER};
+    return a.kind == ALGEBRAIC && b.kind == ALGEBRAIC ? a : other;
 }
 
 static form multiply(form a, form b) {
@@ -62,14 +63,14 @@ static form multiply(form a, form b) {
     bool fits = a.kind == ALGEBRAIC && b.kind == ALGEBRAIC &&
                 (is_close(a.q, zero) || is_close(b.q, zero)) && add_product(&result.p, a.p, b.p) &&
                 add_product(&result.q, a.p, b.q) && add_product(&result.q, a.q, b.p);
-    return fits ? result : (form){OTHER};
+    return fits ? result : other;
 }
 
 static form hyperbolic_tangent(form a) {
     const double scale = sqrt(M_2_PI);
     bool fits = a.kind == ALGEBRAIC && is_close(a.q, zero) &&
                 is_close(a.p, (polynomial){{0, scale, 0, scale * 0.044715}});
-    return fits ? (form){ALGEBRAIC, .q = {{1}}} : (form){OTHER};
+    return fits ? (form){ALGEBRAIC, .q = {{1}}} : other;
 }
 
 /* Only positive, normal numbers occur. Then no terms cancel, which could hide an overflow. */
@@ -79,7 +80,7 @@ static form constant(const tn_body_node *node) {
     const int64_t bias = node->dtype == TN_F16 ? 15 : 127;
     const int64_t exponent = node->immediate >> bits;
     if (node->dtype == TN_F64 || exponent < 1 || exponent > 2 * bias) {
-        return (form){OTHER};
+        return other;
     }
     const double fraction = ldexp((double)(node->immediate - (exponent << bits)), -bits);
     return (form){ALGEBRAIC, .p = {{ldexp(1 + fraction, (int)(exponent - bias))}}};
@@ -95,8 +96,7 @@ static form form_of(const tn_body *body, int32_t number, const form *forms) {
         return constant(node);
     case TN_OP_CONVERT:
         /* One that rounds can be left out only where the result is rounded anyway. */
-        return node->dtype == TN_F32 || number == body->results[0] ? forms[operands[0]]
-                                                                   : (form){OTHER};
+        return node->dtype == TN_F32 || number == body->results[0] ? forms[operands[0]] : other;
     case TN_OP_ADD:
         return add(forms[operands[0]], forms[operands[1]]);
     case TN_OP_MULTIPLY:
@@ -106,7 +106,7 @@ static form form_of(const tn_body *body, int32_t number, const form *forms) {
     case TN_OP_TANH:
         return hyperbolic_tangent(forms[operands[0]]);
     default:
-        return (form){OTHER};
+        return other;
     }
 }
 
@@ -115,7 +115,7 @@ bool tn_body_is_tanh_gelu(const tn_body *body) {
         tn_dtype_size(body->nodes[body->results[0]]->dtype) != 2) {
         return false;
     }
-    form forms[MOST_NODES] = {{OTHER}};
+    form forms[MOST_NODES] = {other};
     for (int32_t i = 0; i < body->node_count; i++) {
         forms[i] = form_of(body, i, forms);
     }
