@@ -5,8 +5,8 @@
 #include <math.h>
 #include <time.h>
 
-/* About how long a GPU idles while the host reads a condition and submits more work. */
-#define WAIT_SECONDS 20e-6
+/* A GPU idles for at least this long while the host reads a condition and submits more work. */
+#define LEAST_WAIT_SECONDS 15e-6
 
 typedef struct loop {
     const tn_executable *parent;
@@ -116,31 +116,51 @@ static double seconds_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+/* What a run has seen of its stretches, each of which is some steps and a test. */
+typedef struct pace {
+    double fastest_step; /* the least that one took for each step, in seconds */
+    double shortest;     /* the least that one took in all */
+} pace;
+
 /* How many steps to take before the next test. In a loop of N steps that each take t, K at a time
  * cost N / K waits and K / 2 needless steps, which is least for K * K = 2 * N * wait / t. N is
  * guessed from this run and the last. The results do not depend on K. */
-static int64_t choose_stretch(const loop *self, double seconds) {
-    if (!self->step->may_overrun || self->done == 0) {
-        return 1;
+static int64_t choose_stretch(const loop *self, pace seen) {
+    if (self->done < 2) {
+        /* Two lengths tell a step's time from a wait's. */
+        return self->done + 1;
     }
     double done = (double)self->done;
     double length = fmax(done, (double)self->step->last_length);
-    double best = sqrt(2 * length * WAIT_SECONDS * done / seconds);
-    int64_t count = (int64_t)fmax(1, fmin(best, 4 * done));
+    double wait = fmax(LEAST_WAIT_SECONDS, seen.shortest - seen.fastest_step);
+    int64_t count = (int64_t)fmax(1, fmin(sqrt(2 * length * wait / seen.fastest_step), 4 * done));
     int64_t batch = self->body->batch.is_replayable ? (int64_t)self->body->batch.count : 1;
     /* Whole batches, which start after an even number of steps. */
     return count > batch ? count / batch * batch + (batch > 1 ? self->done % 2 : 0) : count;
 }
 
+static tn_status take_stretch(loop *self, pace *seen, uint8_t *out_goes_on) {
+    int64_t count = choose_stretch(self, *seen);
+    double started = seconds_now();
+    TN_TRY(take_steps(self, count));
+    TN_TRY(test(self, out_goes_on));
+    double seconds = seconds_now() - started;
+    *seen =
+        (pace){fmin(seen->fastest_step, seconds / (double)count), fmin(seen->shortest, seconds)};
+    return NULL;
+}
+
 tn_status tn_run_while(const tn_executable *parent, tn_step *step, uint64_t key) {
     loop self = start(parent, step, key);
+    pace seen = {INFINITY, INFINITY};
     uint8_t goes_on = 0;
     tn_bind_child(parent, step, &step->children[0]);
     TN_TRY(test(&self, &goes_on));
-    double started = step->may_overrun ? seconds_now() : 0;
+    while (goes_on && step->may_overrun) {
+        TN_TRY(take_stretch(&self, &seen, &goes_on));
+    }
     while (goes_on) {
-        double seconds = step->may_overrun ? seconds_now() - started : 0;
-        TN_TRY(take_steps(&self, choose_stretch(&self, seconds)));
+        TN_TRY(take_steps(&self, 1));
         TN_TRY(test(&self, &goes_on));
     }
     step->last_length = self.done;

@@ -91,12 +91,22 @@ static void define_combination(tn_writer *text, const tn_call *call) {
     tn_cuda_define_op(text, "combine", tn_combiner_op(combiner), wide);
 }
 
-static void add_scatter(tn_cuda_work *work, const tn_call *call, const char *method) {
+/* One launch; scatter.cu says what the numbers mean. */
+typedef struct scatter_launch {
+    const char *method;
+    int64_t places;
+    int64_t span;
+    int64_t chunk;
+    uint64_t pieces_offset;
+} scatter_launch;
+
+static void add_scatter(tn_cuda_work *work, const tn_call *call, scatter_launch launch) {
     const tn_view *indices = call->operands[1];
     const tn_view *updates = call->operands[2];
     const tn_view *table = call->results[0];
     tn_writer text = {0};
-    tn_write_line(&text, "#define %s", method);
+    int64_t lanes = tn_cuda_groups(table->shape[1], launch.span);
+    tn_write_line(&text, "#define %s\n#define SPAN %d", launch.method, (int)launch.span);
     define_index(&text, indices);
     define_combination(&text, call);
     tn_cuda_add_written(
@@ -104,12 +114,37 @@ static void add_scatter(tn_cuda_work *work, const tn_call *call, const char *met
         (tn_cuda_template){
             .text = scatter_source,
             .workgroup_size = THREADS,
-            .workgroups = tn_cuda_groups(tn_view_count(updates), THREADS),
+            .workgroups = tn_cuda_groups(launch.places * lanes, THREADS),
             TN_ARGUMENTS(TN_NUMBER(indices->shape[0]), TN_NUMBER(table->shape[1]),
                          TN_NUMBER(table->shape[0]), TN_OPERAND(1), TN_NUMBER(indices->strides[0]),
                          TN_OPERAND(2), TN_NUMBER(updates->strides[0]),
                          TN_NUMBER(updates->strides[1]), TN_RESULT(0), TN_NUMBER(table->strides[0]),
-                         TN_NUMBER(table->strides[1]), TN_SCRATCH(0))});
+                         TN_NUMBER(table->strides[1]), TN_SCRATCH(0), TN_NUMBER(lanes),
+                         TN_NUMBER(launch.places), TN_NUMBER(launch.chunk),
+                         TN_SCRATCH(launch.pieces_offset))});
+}
+
+static void add_sorted_scatter(tn_cuda_work *work, const tn_call *call) {
+    enum { WIDE_ROW = 256, WIDE_SPAN = 8, UNCUT_UPDATES = 2048 };
+    int64_t count = call->operands[1]->shape[0];
+    int64_t width = call->results[0]->shape[1];
+    tn_generated sort;
+    bool is_generated = tn_sort_scatter_indices(&work->device->dialect, call, &sort);
+    tn_cuda_add_stages(work, is_generated ? &sort : NULL);
+    scatter_launch launch = {"SORTED", count, width >= WIDE_ROW ? WIDE_SPAN : 1, UNCUT_UPDATES, 0};
+    if (count > UNCUT_UPDATES) {
+        /* About the square root, which makes the longest walk shortest. */
+        for (launch.chunk = 2; launch.chunk * launch.chunk < count;) {
+            launch.chunk *= 2;
+        }
+        int64_t chunks = tn_cuda_groups(count, launch.chunk);
+        launch.pieces_offset =
+            tn_cuda_add_scratch(work, (uint64_t)(chunks * width) * sizeof(double));
+        add_scatter(
+            work, call,
+            (scatter_launch){"PIECES", chunks, launch.span, launch.chunk, launch.pieces_offset});
+    }
+    add_scatter(work, call, launch);
 }
 
 /* Atomic f32 additions flush subnormals, so they serve only where one launch cannot sort. */
@@ -125,15 +160,13 @@ static void plan_scatter(tn_cuda_work *work, const tn_call *call) {
     if (tn_view_count(call->operands[2]) == 0) {
         return;
     }
-    if (call->operands[1]->shape[0] <= FEW_UPDATES) {
-        add_scatter(work, call, "SCANNING");
+    int64_t count = call->operands[1]->shape[0];
+    if (count <= FEW_UPDATES) {
+        add_scatter(work, call, (scatter_launch){.method = "SCANNING", .places = count, .span = 1});
     } else if (adds_atomically(work->device, call)) {
-        add_scatter(work, call, "ATOMIC");
+        add_scatter(work, call, (scatter_launch){.method = "ATOMIC", .places = count, .span = 1});
     } else {
-        tn_generated sort;
-        bool is_generated = tn_sort_scatter_indices(&work->device->dialect, call, &sort);
-        tn_cuda_add_stages(work, is_generated ? &sort : NULL);
-        add_scatter(work, call, "SORTED");
+        add_sorted_scatter(work, call);
     }
 }
 
