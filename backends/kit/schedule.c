@@ -15,6 +15,7 @@ enum {
     TRIPS_WORTH_SPLITTING = 8,
     /* Each thread of a scan goes through the totals of all subgroups of its row. */
     SUBGROUPS_PER_SCAN = 8,
+    FEW_COLUMN_VECTORS = 128,
 };
 
 static int64_t smaller(int64_t a, int64_t b) {
@@ -117,7 +118,7 @@ static int32_t choose_width(const tn_nest *nest, int32_t axis) {
     return nest->extents_vary && usable != width ? 1 : usable;
 }
 
-static int32_t choose_slots(const tn_nest *nest, int32_t width) {
+static int32_t choose_slots(const tn_nest *nest, int32_t width, int32_t slots) {
     int64_t bytes = 0;
     for (int32_t i = 0; i < nest->access_count; i++) {
         const tn_access *access = &nest->accesses[i];
@@ -126,7 +127,6 @@ static int32_t choose_slots(const tn_nest *nest, int32_t width) {
             bytes += larger((int64_t)width * element_size(nest, access), 4);
         }
     }
-    int32_t slots = 4;
     while (slots > 1 &&
            (slots * bytes > 4 * LOADED_WORDS || slots * width * nest->node_count > 2048)) {
         slots /= 2;
@@ -297,7 +297,10 @@ static void plan_rows(const tn_dialect *dialect, const tn_nest *nest, bool may_s
 static void plan_columns(const tn_dialect *dialect, const tn_nest *nest, bool may_split,
                          tn_schedule *schedule) {
     int32_t usual = usual_workgroup(dialect);
-    int32_t members = nest->extents_vary ? 32 : power_above(schedule->kept_vectors, 32);
+    /* With few columns, narrow workgroups need fewer parts, whose totals take time to combine. */
+    bool has_few = !nest->scans && schedule->kept_vectors <= FEW_COLUMN_VECTORS;
+    int32_t members =
+        nest->extents_vary ? 32 : power_above(schedule->kept_vectors, has_few ? 8 : 32);
     schedule->members = (int32_t)smaller(members, usual);
     schedule->lanes = usual / schedule->members;
     schedule->parts = may_split ? choose_parts(dialect, schedule) : 1;
@@ -306,7 +309,7 @@ static void plan_columns(const tn_dialect *dialect, const tn_nest *nest, bool ma
     }
     int64_t wanted = tn_divide_up(busy_threads(dialect), schedule->kept_vectors);
     schedule->lanes = power_above(smaller(wanted, schedule->row_vectors / 2),
-                                  usual / power_above(schedule->kept_vectors, 8));
+                                  usual / power_above(schedule->kept_vectors, has_few ? 2 : 8));
     schedule->members = power_above(schedule->kept_vectors, usual / schedule->lanes);
     schedule->slots =
         (int32_t)smaller(schedule->slots, tn_divide_up(schedule->row_vectors, schedule->lanes));
@@ -376,7 +379,8 @@ tn_schedule tn_schedule_nest(const tn_dialect *dialect, tn_nest *nest, bool may_
     if (tn_nest_scatter(nest) && !scatters_vectors(dialect, nest, schedule.width)) {
         schedule.width = 1;
     }
-    schedule.slots = choose_slots(nest, schedule.width);
+    schedule.slots = choose_slots(nest, schedule.width,
+                                  schedule.columns && nest->levels > 0 && !nest->scans ? 8 : 4);
     schedule.kept_vectors =
         tn_nest_extent(nest, 0, nest->kept_rank) / (schedule.columns ? schedule.width : 1);
     schedule.row_vectors =

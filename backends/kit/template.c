@@ -102,11 +102,11 @@ static void define_whole_vectors(tn_writer *text, const char *name, tn_dtype dty
     const int size = (int)tn_dtype_size(dtype);
     const int words = width * size / 4;
     const char *type = type_names[dtype];
-    tn_write(text, "#define %s_fetch(place) %s(load_%d(%s_address(place)))\n", name,
+    tn_write(text, "#define %s_fetch_at(address) %s(load_%d(address))\n", name,
              words == 4   ? ""
              : words == 2 ? "from_two_words"
                           : "from_one_word",
-             32 * words, name);
+             32 * words);
     tn_write(text, "#define %s_element(vector, e) %s_at(vector, e, %d)\n", name, type, 4 / size);
     tn_write(text, "#define %s_store(place, floats, first) store_%d(%s_address(place), %s(", name,
              32 * words, name, words == 1 ? "" : tn_phrase_of("uvec%d", words).text);
@@ -124,11 +124,11 @@ static void define_whole_vectors(tn_writer *text, const char *name, tn_dtype dty
 
 static void define_scattered_vectors(tn_writer *text, const char *name, tn_dtype dtype, int width) {
     const int bits = 8 * (int)tn_dtype_size(dtype);
-    tn_write(text, "#define %s_fetch(place) uvec4(", name);
+    tn_write(text, "#define %s_fetch_at(address) uvec4(", name);
     for (int e = 0; e < 4; e++) {
         tn_write(text, "%s%s",
                  e >= width ? "0u"
-                            : tn_phrase_of("load_%d(%s_address((place) + %d * %s_spacing))", bits,
+                            : tn_phrase_of("load_%d((address) + %s_bytes(%d * %s_spacing))", bits,
                                            name, e, name)
                                   .text,
                  e < 3 ? ", " : ")\n");
@@ -143,9 +143,12 @@ static void define_scattered_vectors(tn_writer *text, const char *name, tn_dtype
 
 void tn_template_vectors(tn_template *self, const char *name, tn_region region, int32_t width,
                          int64_t spacing, bool is_whole) {
-    tn_write(&self->definitions,
-             "#define %s_address(place) (ARGUMENT(%d) + u64(i64(place)) * %zuul)\n", name,
-             add_argument(self, region.start), tn_dtype_size(region.dtype));
+    tn_writer *text = &self->definitions;
+    tn_write(text, "#define %s_bytes(count) (u64(i64(count)) * %zuul)\n", name,
+             tn_dtype_size(region.dtype));
+    tn_write(text, "#define %s_address(place) (ARGUMENT(%d) + %s_bytes(place))\n", name,
+             add_argument(self, region.start), name);
+    tn_write(text, "#define %s_fetch(place) %s_fetch_at(%s_address(place))\n", name, name, name);
     if (is_whole && width > 1) {
         define_whole_vectors(&self->definitions, name, region.dtype, width);
         return;

@@ -54,6 +54,8 @@ bool tn_region_has_vectors(tn_region region, const int64_t *strides, int32_t ran
  * defines these. Unless `is_whole`, which moves a vector at once, it has 4 elements at most.
  *
  *   NAME_fetch(place)                 the vector at that element, as a uvec4; 0 bits are zeros
+ *   NAME_fetch_at(address)            the same at NAME_address(place) + NAME_bytes(count), which
+ *                                     costs no instruction for a constant count
  *   NAME_element(vector, e)           a float
  *   NAME_store(place, floats, first)  a statement that rounds and stores part of an array */
 void tn_template_vectors(tn_template *self, const char *name, tn_region region, int32_t width,

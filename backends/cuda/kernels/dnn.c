@@ -361,7 +361,7 @@ static uint32_t notes_of(cudnnBackendDescriptor_t engine, cudnnBackendAttributeN
 }
 
 static bool meets_demands(const tn_dnn_demands *demands, cudnnBackendDescriptor_t configuration) {
-    if (!demands->unwanted_notes && !demands->is_precompiled) {
+    if (!demands->unwanted_notes && !demands->wanted_notes && !demands->is_precompiled) {
         return true;
     }
     cudnnBackendDescriptor_t engine = create(CUDNN_BACKEND_ENGINE_DESCRIPTOR, NULL, 0);
@@ -377,9 +377,7 @@ static bool meets_demands(const tn_dnn_demands *demands, cudnnBackendDescriptor_
         behaviour = notes_of(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE);
     }
     dnn.cudnnBackendDestroyDescriptor(engine);
-    tn_cuda_host->log(TN_LOG_DEBUG, "cuDNN offers an engine with the notes %#x and %#x", numerical,
-                      behaviour);
-    return !(numerical & demands->unwanted_notes) &&
+    return !(numerical & demands->unwanted_notes) && !(~numerical & demands->wanted_notes) &&
            !(demands->is_precompiled && behaviour >> CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION & 1);
 }
 
@@ -446,39 +444,47 @@ static void find_plans(tn_backend_device *device, tn_dnn_graph *graph, const cha
     }
 }
 
-static double time_plan(tn_backend_device *device, cudnnBackendDescriptor_t plan,
-                        cudnnBackendDescriptor_t pack) {
-    void *start = NULL;
-    void *stop = NULL;
-    double seconds = INFINITY;
-    /* The first run loads the kernels, and keeps the device busy while the host submits more. */
-    bool timed =
-        !dnn.cudnnBackendExecute(device->dnn, plan, pack) && !tn_cuda_timer.record(device, &start);
-    for (int run = 0; timed && run < MEASURED_RUNS; run++) {
-        timed = !dnn.cudnnBackendExecute(device->dnn, plan, pack);
+/* Runs a plan a few times, each between two events. The first run loads its kernels. */
+static void start_timing(tn_backend_device *device, cudnnBackendDescriptor_t plan,
+                         cudnnBackendDescriptor_t pack, void *out_events[MEASURED_RUNS + 1]) {
+    for (int run = 0; run <= MEASURED_RUNS; run++) {
+        if (dnn.cudnnBackendExecute(device->dnn, plan, pack) ||
+            tn_cuda_timer.record(device, &out_events[run])) {
+            return;
+        }
     }
-    timed = timed && !tn_cuda_timer.record(device, &stop) &&
-            !tn_cuda_timer.elapsed(device, start, stop, &seconds);
-    if (start) {
-        tn_cuda_timer.release(device, start);
+}
+
+/* The shortest run, since other programs on the GPU may have interrupted any. */
+static double end_timing(tn_backend_device *device, void *const events[MEASURED_RUNS + 1]) {
+    double shortest = INFINITY;
+    for (int run = 0; run <= MEASURED_RUNS && events[run]; run++) {
+        double seconds = INFINITY;
+        if (run < MEASURED_RUNS && events[run + 1] &&
+            !tn_cuda_timer.elapsed(device, events[run], events[run + 1], &seconds)) {
+            shortest = seconds < shortest ? seconds : shortest;
+        }
+        tn_cuda_timer.release(device, events[run]);
     }
-    if (stop) {
-        tn_cuda_timer.release(device, stop);
-    }
-    return timed ? seconds / MEASURED_RUNS : INFINITY;
+    return shortest;
 }
 
 /* Measures on the call's own data. No result of such a graph is in an operand's memory. */
 static void keep_fastest_plan(tn_backend_device *device, tn_dnn_graph *graph,
                               cudnnBackendDescriptor_t pack) {
+    void *events[MOST_PLANS][MEASURED_RUNS + 1] = {{NULL}};
+    for (int i = 0; i < graph->plan_count; i++) {
+        start_timing(device, graph->plans[i], pack, events[i]);
+    }
     int best = 0;
     double seconds[MOST_PLANS];
     for (int i = 0; i < graph->plan_count; i++) {
-        seconds[i] = time_plan(device, graph->plans[i], pack);
+        seconds[i] = end_timing(device, events[i]);
         best = seconds[i] < seconds[best] ? i : best;
-        tn_cuda_host->log(TN_LOG_DEBUG, "%s: plan %d takes %.1f us", graph->base.key, i,
-                          1e6 * seconds[i]);
     }
+    tn_cuda_host->log(TN_LOG_DEBUG, "%s: plan %d of %d takes %.1f us, the first %.1f us",
+                      graph->base.key, best, graph->plan_count, 1e6 * seconds[best],
+                      1e6 * seconds[0]);
     for (int i = 0; i < graph->plan_count; i++) {
         if (i != best) {
             dnn.cudnnBackendDestroyDescriptor(graph->plans[i]);

@@ -32,6 +32,7 @@ bool tn_dnn_add(tn_cuda_work *work, const tn_call *call, const char *key, tn_dnn
 /* What a plan's engine must be like. */
 typedef struct tn_dnn_demands {
     uint32_t unwanted_notes;  /* a bit for each numerical note that it must not have */
+    uint32_t wanted_notes;    /* and for each that it must have */
     bool is_precompiled;      /* any other takes a second or more to build */
     bool is_measured;         /* the first run times several, and keeps the fastest */
     uint64_t workspace_limit; /* 0 for none */

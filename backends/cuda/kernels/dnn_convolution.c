@@ -250,6 +250,17 @@ static tn_dnn_layout layout_of(const staging *self, tn_convolution_part part) {
     return layout;
 }
 
+static bool pads_unevenly(const tn_convolution_problem *problem) {
+    for (int i = 0; i < TN_CONVOLUTION_SPATIAL; i++) {
+        if (problem->windows[i].low != problem->windows[i].high) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* An engine without tensor cores may accept uneven padding and then leave out the last windows, as
+ * one for f32 weight gradients does in version 9.19. */
 static tn_dnn_demands demands_of(const staging *self, const tn_backend_device *device,
                                  uint64_t own_scratch) {
     const tn_convolution_tensor *image = &self->posed.tensors[TN_IMAGE];
@@ -260,6 +271,7 @@ static tn_dnn_demands demands_of(const staging *self, const tn_backend_device *d
     unwanted |= device->deterministic ? NOTE(NONDETERMINISTIC) : 0;
     return (tn_dnn_demands){
         .unwanted_notes = unwanted,
+        .wanted_notes = pads_unevenly(&self->posed) ? NOTE(TENSOR_CORE) : 0,
         .is_precompiled = true,
         .is_measured = !device->deterministic && !(self->call->flags & TN_CALL_EXTENTS_VARY),
         .workspace_limit =
@@ -270,9 +282,9 @@ static tn_dnn_demands demands_of(const staging *self, const tn_backend_device *d
 
 static char *key_of(const staging *self, const tn_dnn_demands *demands, size_t version) {
     tn_writer key = {0};
-    tn_write(&key, "cuDNN %zu convolution: part %d, type %d, notes %#x, measured %d", version,
-             self->posed.written, self->posed.tensors[TN_IMAGE].dtype, demands->unwanted_notes,
-             demands->is_measured);
+    tn_write(&key, "cuDNN %zu convolution: part %d, type %d, notes %#x but %#x, measured %d",
+             version, self->posed.written, self->posed.tensors[TN_IMAGE].dtype,
+             demands->wanted_notes, demands->unwanted_notes, demands->is_measured);
     for (tn_convolution_part part = 0; part < TN_CONVOLUTION_PARTS; part++) {
         const tn_argument *start = &self->regions[part].start;
         const tn_dnn_layout layout = layout_of(self, part);
@@ -308,7 +320,7 @@ static bool add_plan(tn_cuda_work *work, const staging *self, size_t version,
 }
 
 /* An implicit product multiplies padding as it does any element. Engines for groups may skip it,
- * and none sees the zeros of a dilated input. */
+ * or join groups with zeros, and none sees the zeros of a dilated input. */
 static bool may_skip_zeros(const staging *self) {
     const tn_convolution_tensor *image = &self->given.tensors[TN_IMAGE];
     return image->shape[TN_AXIS_GROUP] > 1 || image->operand != 0;
@@ -347,6 +359,7 @@ bool tn_dnn_add_convolution(tn_cuda_work *work, const tn_call *call) {
         return false;
     }
     const size_t version = tn_dnn_start(work->device);
-    return version > 0 &&
-           (try_adding(work, &self, version, false) || try_adding(work, &self, version, true));
+    const bool has_tensor_cores = call->operands[0]->dtype != TN_F32 || self.given.tf32;
+    return version > 0 && ((has_tensor_cores && try_adding(work, &self, version, false)) ||
+                           try_adding(work, &self, version, true));
 }

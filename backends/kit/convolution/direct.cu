@@ -31,19 +31,28 @@
     (batch * RESPONSE_OUTER + group * RESPONSE_GROUP + feature * RESPONSE_CHANNEL +                \
      layer * RESPONSE_STEP_0 + row * RESPONSE_STEP_1 + (tile * SPAN + (s)) * RESPONSE_STEP_2)
 
+#if SPREAD_2 == 1
+#define COLUMN_ADDRESS(i, x) (row_address + image_bytes((i)*DILATION_2 * IMAGE_STEP_2))
+#else
+#define COLUMN_ADDRESS(i, x) (row_address + image_bytes((x) / SPREAD_2 * IMAGE_STEP_2))
+#endif
+
 /* Declares the columns that a tile reads under a chunk of taps. */
 #define FETCH_COLUMNS(columns)                                                                     \
     uvec4 columns[COLUMNS];                                                                        \
     int z = PLACE(0, layer, tap_0);                                                                \
     int y = PLACE(1, row, tap_1);                                                                  \
+    int first_x = PLACE(2, tile * SPAN, chunk * CHUNK);                                            \
     bool has_row = IS_ELEMENT(0, z) && IS_ELEMENT(1, y);                                           \
-    int row_start = batch * IMAGE_OUTER + group * IMAGE_GROUP + channel * IMAGE_CHANNEL +          \
-                    z / SPREAD_0 * IMAGE_STEP_0 + y / SPREAD_1 * IMAGE_STEP_1;                     \
+    u64 row_address =                                                                              \
+        image_address(batch * IMAGE_OUTER + group * IMAGE_GROUP + channel * IMAGE_CHANNEL +        \
+                      z / SPREAD_0 * IMAGE_STEP_0 + y / SPREAD_1 * IMAGE_STEP_1 +                  \
+                      (SPREAD_2 == 1 ? first_x * IMAGE_STEP_2 : 0));                               \
     UNROLL for (int i = 0; i < COLUMNS; i++) {                                                     \
-        int x = PLACE(2, tile * SPAN, chunk * CHUNK + i);                                          \
+        int x = first_x + i * DILATION_2;                                                          \
         columns[i] = NO_BITS;                                                                      \
         if (has_row && IS_ELEMENT(2, x)) {                                                         \
-            columns[i] = image_fetch(row_start + x / SPREAD_2 * IMAGE_STEP_2);                     \
+            columns[i] = image_fetch_at(COLUMN_ADDRESS(i, x));                                     \
         }                                                                                          \
     }
 
@@ -81,8 +90,10 @@ KERNEL {
             int batch = int(number);
             FETCH_COLUMNS(columns)
             uvec4 points[SPAN];
+            u64 first_point = response_address(RESPONSE_AT(0));
             UNROLL for (int s = 0; s < SPAN; s++) {
-                points[s] = response_fetch(RESPONSE_AT(HAS_POINT(s) ? s : 0));
+                points[s] = response_fetch_at(
+                    first_point + response_bytes((HAS_POINT(s) ? s : 0) * RESPONSE_STEP_2));
             }
             UNROLL for (int s = 0; s < SPAN; s++) {
                 if (HAS_POINT(s)) {
@@ -120,28 +131,31 @@ KERNEL {
         UNROLL for (int i = 0; i < SPAN * WIDTH; i++) {
             totals[i] = 0.0f;
         }
-        for (int turn = 0; turn < CHANNELS * FILTER_0 * FILTER_1 * CHUNKS; turn++) {
+        for (int turn = 0; turn < CHANNELS * FILTER_0 * CHUNKS; turn++) {
             uint number = uint(turn);
             TAKE_DIGIT(chunk, number, CHUNKS);
-            TAKE_DIGIT(tap_1, number, FILTER_1);
             TAKE_DIGIT(tap_0, number, FILTER_0);
             int channel = int(number);
-            FETCH_COLUMNS(columns)
-            int first_tap = feature * FILTER_OUTER + group * FILTER_GROUP +
-                            channel * FILTER_CHANNEL + tap_0 * FILTER_STEP_0 +
-                            tap_1 * FILTER_STEP_1 + chunk * CHUNK * FILTER_STEP_2;
-            uvec4 taps[CHUNK];
-            UNROLL for (int t = 0; t < CHUNK; t++) {
-                taps[t] = filter_fetch(first_tap + (HAS_TAP(t) ? t : 0) * FILTER_STEP_2);
-            }
-            UNROLL for (int t = 0; t < CHUNK; t++) {
-                if (HAS_TAP(t)) {
-                    UNROLL for (int i = 0; i < SPAN * WIDTH; i++) {
-                        totals[i] = multiply_add_f32(
-                            image_element(columns[i / WIDTH * STEP + t], i % WIDTH),
-                            filter_element(taps[t], i % WIDTH), totals[i]);
+            u64 first_tap = filter_address(feature * FILTER_OUTER + group * FILTER_GROUP +
+                                           channel * FILTER_CHANNEL + tap_0 * FILTER_STEP_0 +
+                                           chunk * CHUNK * FILTER_STEP_2);
+            for (int tap_1 = 0; tap_1 < FILTER_1; tap_1++) {
+                FETCH_COLUMNS(columns)
+                uvec4 taps[CHUNK];
+                UNROLL for (int t = 0; t < CHUNK; t++) {
+                    taps[t] = filter_fetch_at(first_tap +
+                                              filter_bytes((HAS_TAP(t) ? t : 0) * FILTER_STEP_2));
+                }
+                UNROLL for (int t = 0; t < CHUNK; t++) {
+                    if (HAS_TAP(t)) {
+                        UNROLL for (int i = 0; i < SPAN * WIDTH; i++) {
+                            totals[i] = multiply_add_f32(
+                                image_element(columns[i / WIDTH * STEP + t], i % WIDTH),
+                                filter_element(taps[t], i % WIDTH), totals[i]);
+                        }
                     }
                 }
+                first_tap += filter_bytes(FILTER_STEP_1);
             }
         }
         UNROLL for (int s = 0; s < SPAN; s++) {

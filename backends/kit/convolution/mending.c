@@ -1,5 +1,5 @@
 /* Plans the kernels that give a result its true infinities and NaNs. While all is finite they only
- * read the call's kernel, or the result of a weight gradient. */
+ * read the call's kernel, and the result where that may have too many NaNs. */
 #include "backends/kit/convolution/kernels.h"
 #include "backends/kit/schedule.h"
 
@@ -33,7 +33,8 @@ void tn_convolution_add_mending(tn_template *stages, const tn_call *call) {
     tn_convolution_problem problem;
     tn_convolution_parse(call, &problem);
     /* The weight gradient of a transposed convolution pads the other operand than its call does. */
-    if (problem.written == TN_FILTER && problem.tensors[TN_IMAGE].operand == 1) {
+    const tn_convolution_tensor *image = &problem.tensors[TN_IMAGE];
+    if ((problem.written == TN_FILTER && image->operand == 1) || image->shape[TN_AXIS_GROUP] > 1) {
         add_pass(stages, call, true);
     }
     if (problem.has_zeros) {

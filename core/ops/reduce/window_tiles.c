@@ -235,11 +235,19 @@ static tn_value to_whole_tiles(const tn_window_tiling *tiling, tn_value x, tn_va
     return sign < 0 ? x : tn_reshape(x, TN_DIMS(tiling->shape));
 }
 
+/* A sum of several terms takes many loads and selects, which each of its users would repeat. */
+static tn_value computed_once(const tn_window_tiling *tiling, tn_value tiled) {
+    if (tiling->terms > 1) {
+        tn_optimization_barrier(&tiled, 1, &tiled);
+    }
+    return tiled;
+}
+
 tn_value tn_read_taps(const tn_window_tiling *tiling, tn_value x, tn_value taps) {
     tn_graph *graph = tn_value_graph(x);
     const tn_dims along_tile = tn_dims_others(tile_axes(tiling), tiling->shape.count);
     tn_value frame = frame_of_taps(tiling, taps);
-    tn_value tiled = to_whole_tiles(tiling, x, NULL, 1);
+    tn_value tiled = computed_once(tiling, to_whole_tiles(tiling, x, NULL, 1));
     tn_value total = NULL;
     for (int64_t term = 0; term < tiling->terms; term++) {
         const tn_dims start = digits_of(term, &tiling->overlaps);
@@ -279,5 +287,5 @@ tn_value tn_combine_into_taps(const tn_window_tiling *tiling, const tn_node *nod
         tn_node_combine(node, &total, &next, 1, &next);
         total = reach ? tn_where(reach, next, total) : next;
     }
-    return to_whole_tiles(tiling, tn_convert(total, dtype), initial, -1);
+    return to_whole_tiles(tiling, computed_once(tiling, tn_convert(total, dtype)), initial, -1);
 }

@@ -3,7 +3,7 @@
  * Cut an axis into tiles as long as the stride. With a window of 3 and a stride of 2, tile i holds
  * taps 0 and 1 of window i, and tap 2 of window i - 1. So every element of a tile lies under the
  * same few windows. Each of those is a term: the windows' values, shifted and repeated along the
- * tile. All terms are elementwise ops on views, so they fuse with each other and with their users.
+ * tile. All terms are elementwise ops on views, so they make one kernel.
  */
 #ifndef TENON_CORE_OPS_REDUCE_WINDOW_TILES_H
 #define TENON_CORE_OPS_REDUCE_WINDOW_TILES_H
