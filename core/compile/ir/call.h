@@ -18,8 +18,8 @@ static inline bool tn_call_is_fusion(const tn_call *call) {
 
 /* The number of operands before a fusion's tables and target. */
 static inline int32_t tn_call_first_table(const tn_call *call) {
-    return tn_call_is_fusion(call) ? tn_call_body(call, "body")->parameter_count
-                                   : call->operand_count;
+    bool has_tables = call->op == TN_OP_INDEXED_FUSION || call->op == TN_OP_SCATTER_FUSION;
+    return has_tables ? tn_call_body(call, "body")->parameter_count : call->operand_count;
 }
 
 /* The shape of a fusion's loop nest. */

@@ -1,6 +1,7 @@
 /* What loops cost the host on a device with a queue. The conformance cases `loop/` check results.
  */
 #include "core/base/memory.h"
+#include "core/ops/indexing/row_numbers.h"
 #include "tests/core/runtime/queued.h"
 #include "tests/support/support.h"
 
@@ -154,6 +155,52 @@ START_TEST(a_loop_that_can_fail_never_runs_past_its_end) {
 }
 END_TEST
 
+static void add_one(tn_graph *graph, const tn_value *state, tn_value *out_state, void *context) {
+    (void)graph;
+    (void)context;
+    out_state[0] = tn_add_scalar(state[0], 1);
+}
+
+/* A program with a loop in each of the forms, a fixed box, a short axis and scattered sums. */
+static tn_value record_every_form(rig *self) {
+    tn_value zero = tn_scalar(self->graph, TN_F32, 0);
+    tn_value results[2];
+    tn_while(is_below_limit, step, NULL, self->state, 3, self->state);
+    tn_repeat(41, step, NULL, self->state, 3, self->state);
+    tn_value points = test_random(self->graph, self->device, TN_F32, TN_SHAPE(2100, 1, 2), 1);
+    tn_value gaps = tn_sub(points, tn_reshape(tn_slice_axis(points, 0, 0, 16), TN_SHAPE(16, 2)));
+    tn_value nearest = tn_argmin(tn_sum(tn_square(gaps), TN_AXES(2), false), 1, false);
+    tn_value table = tn_full(self->graph, TN_F32, TN_SHAPE(50, 2), 0);
+    tn_value rows = tn_reshape(points, TN_SHAPE(2100, 2));
+    tn_value sums = tn_add(tn_scatter_rows(table, nearest, rows, TN_COMBINE_SUM),
+                           tn_scatter_rows(table, nearest, tn_neg(rows), TN_COMBINE_SUM));
+    tn_scan(add_if_positive, NULL, &zero, 1, TN_VALUES(tn_reshape(sums, TN_SHAPE(100))), NULL,
+            results, 2);
+    tn_repeat(3, add_one, NULL, &results[1], 1, &results[1]);
+    return tn_dynamic_update_slice(results[1], self->state[1],
+                                   TN_VALUES(tn_scalar_int(self->graph, TN_I32, 2)));
+}
+
+START_TEST(compiling_loops_survives_each_failed_allocation) {
+    rig self = start(5);
+    tn_value output = record_every_form(&self);
+    ck_ok(tn_graph_status(self.graph));
+    bool has_failed = true;
+    for (int64_t allowed = 0; has_failed; allowed += test_stride(7)) {
+        tn_program *program = NULL;
+        tn_fail_allocation_after(allowed);
+        tn_status status = tn_compile(self.device, &output, 1, &program);
+        has_failed = tn_fail_allocation_after(-1) < 0;
+        ck_assert_msg(!status || (has_failed && tn_status_code(status) == TN_OUT_OF_MEMORY),
+                      "after %d allocations: %s", (int)allowed, tn_status_message(status));
+        tn_status_free(status);
+        tn_program_free(program);
+    }
+    tn_graph_free(self.graph);
+    tn_device_release(self.device);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("loops");
     TCase *tests = test_case(suite, "loops");
@@ -162,5 +209,6 @@ Suite *test_suite(void) {
     tcase_add_test(tests, a_scan_with_a_cheap_branch_is_one_replay);
     tcase_add_loop_test(tests, a_loop_with_a_condition_ends_where_it_should, 0, 7);
     tcase_add_test(tests, a_loop_that_can_fail_never_runs_past_its_end);
+    tcase_add_test(tests, compiling_loops_survives_each_failed_allocation);
     return suite;
 }
