@@ -126,15 +126,13 @@ void tn_attention_plan_init(tn_attention_plan *out_plan, const tn_call *call, ui
         .fills = fills,
         .surveys = views[TN_BIAS] || (fills && views[TN_MASK]) || tn_call_int(call, "safe"),
         .largest_trusted = dtype == TN_BF16 ? 16384 : (dtype == TN_F16 ? 2048 : 128),
-        .least_trusted = fills && tn_call_int(call, "causal")
-                             ? (float)tn_call_real(call, "fill") + VANISHING
-                             : -INFINITY,
+        .least_trusted = fills ? (float)tn_call_real(call, "fill") + VANISHING : -INFINITY,
         .verdicts = scratch,
         .notes = scratch + tn_inspection_verdict_bytes(&parts),
     };
     out_plan->last_pass = has_key_pass ? TN_KEY_PASS : out_plan->first_pass;
     uint64_t bytes_each = is_backward ? TN_ATTENTION_NOTE_BYTES : 0;
-    if (call->role == TN_ROLE_PRIMAL && out_plan->least_trusted > -INFINITY) {
+    if (call->role == TN_ROLE_PRIMAL && fills && tn_call_int(call, "causal")) {
         tn_attention_keep_log_sum(out_plan, out_plan->notes);
         bytes_each = sizeof(float);
     }

@@ -12,7 +12,7 @@ enum { QUERIES, KEYS, VALUES, SEED, OPERANDS };
 /* The result, and the gradients of the first three operands and of a learned bias. */
 enum { RESULTS = 4, MOST_RESULTS };
 
-typedef enum hiding { NOTHING, FUTURE, DOCUMENTS, MASK, CACHE } hiding;
+typedef enum hiding { NOTHING, FUTURE, DOCUMENTS, MASK, CACHE, PADDING } hiding;
 
 /* A learned bias has q's type and is the same for each batch row. A padding is f32, and the same
  * for each head and query. The last two are fills too: of -inf with `safe`, and with `tf32`. */
@@ -71,6 +71,14 @@ static tn_value patterned_mask(conform_trial *trial, int64_t queries, int64_t ke
     return conform_fixed(trial, (tn_type){TN_BOOL, 2, (int64_t[]){queries, keys}}, seen);
 }
 
+/* [B, 1, 1, Tk]. It hides ever more of the first keys, and all those of the last batch row. */
+static tn_value padding_mask(tn_value keys) {
+    const int64_t shape[] = {tn_value_extent(keys, BATCH), 1, 1, tn_value_extent(keys, TIME)};
+    tn_value row = tn_iota(tn_value_graph(keys), TN_F32, shape, 4, 0);
+    return tn_compare(tn_iota(tn_value_graph(keys), TN_F32, shape, 4, 3), TN_GE,
+                      tn_scale(row, (double)shape[3] / (double)(shape[0] - 1)));
+}
+
 /* The keys of a cache that are in use. */
 static int64_t filled_part(int64_t keys) {
     return keys - keys / 3;
@@ -86,6 +94,8 @@ static tn_attention_options hide(const scene *at, hiding hides, int64_t queries,
             conform_fixed(at->trial, (tn_type){TN_I32, 1, (int64_t[]){4}}, edges);
     } else if (hides == MASK) {
         options.mask = patterned_mask(at->trial, queries, keys);
+    } else if (hides == PADDING) {
+        options.mask = padding_mask(at->operands[KEYS]);
     } else if (hides == CACHE) {
         options.offset = number(at, TN_I32, (double)(filled_part(keys) - queries));
     }
@@ -209,14 +219,18 @@ static void allow_tf32(scene *at) {
     at->scores = TF32;
 }
 
-/* A library takes no mask, so the plugin's own kernels must then give the same. */
+/* No library is given a mask for each pair of each batch row. So the
+ * plugin's own kernels must then give the same. */
 static void spell_out_mask(scene *at) {
-    const int64_t shape[] = {tn_value_extent(at->operands[QUERIES], TIME),
-                             tn_value_extent(at->operands[KEYS], TIME)};
+    const int64_t *q = tn_value_shape(at->operands[QUERIES]);
+    const int64_t shape[] = {q[BATCH], 1, q[TIME], tn_value_extent(at->operands[KEYS], TIME)};
     tn_graph *graph = tn_value_graph(at->operands[QUERIES]);
-    tn_value key = tn_iota(graph, TN_I32, shape, 2, 1);
-    at->options.mask =
-        tn_compare(at->options.causal ? tn_iota(graph, TN_I32, shape, 2, 0) : key, TN_GE, key);
+    tn_value row = tn_iota(graph, TN_I32, shape, 4, 0);
+    tn_value query = tn_add(tn_iota(graph, TN_I32, shape, 4, 2), row);
+    tn_value key = tn_add(tn_iota(graph, TN_I32, shape, 4, 3), row);
+    tn_value mask = at->options.causal ? tn_compare(query, TN_GE, key)
+                                       : tn_compare_scalar(tn_add(query, key), TN_GE, 0);
+    at->options.mask = tn_both(at->options.mask, mask);
     at->options.causal = false;
 }
 
@@ -333,6 +347,8 @@ static const form forms[] = {
     {"safe/tiles", change_nothing, MASK, {1, 33, 70, 16, 1}, F32 | BF16, BF16, SAFE},
     {"safe/spoiled", spoil_one_token, MASK, {1, 33, 70, 16, 1}, F32 | BF16, 0, SAFE},
     {"fill/tf32", allow_tf32, FUTURE, {1, 70, 70, 24, 1}, F32, F32, FILL},
+    {"mask/library", spell_out_mask, PADDING, {8, 256, 256, 32, 2}, HALVES, 0, PLAIN},
+    {"fill/padding_library", spell_out_mask, PADDING, {8, 256, 256, 32, 2}, BF16, 0, FILL},
     {"fill/library", spell_out_mask, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0, FILL},
 };
 

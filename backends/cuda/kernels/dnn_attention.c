@@ -9,6 +9,12 @@
 enum { OLDEST_VERSION = 91000, KEY_BLOCK = 128 };
 /* Below this many scores, starting the library and building a plan costs more than they save. */
 #define FEWEST_SCORES 0x1p22
+/* The library gives a hidden key no weight, which is seldom right for a higher fill. */
+#define HIGHEST_FILL (-1000.0)
+
+static const char mask_source[] = {
+#include "backends/cuda/kernels/mask_to_bias.cu.inc"
+};
 
 typedef struct attention_graph {
     tn_dnn_graph *graph;
@@ -17,6 +23,8 @@ typedef struct attention_graph {
     tn_dnn_tensor q;
     tn_dnn_tensor turned_keys;
     tn_dnn_tensor scale;
+    tn_dnn_tensor bias;    /* without a descriptor if there is none */
+    tn_dnn_tensor log_sum; /* in the primal role, at the start of the scratch memory */
     tn_dnn_layout scores;
     tn_dnn_layout rows; /* one for each query */
 } attention_graph;
@@ -76,6 +84,19 @@ static tn_dnn_tensor hide_later_keys(const attention_graph *attention, tn_dnn_te
                             tn_dnn_virtual(graph, attention->scores));
 }
 
+/* Of a bias, or of the dense one that is made from a mask. The library broadcasts an axis of one
+ * element. */
+static tn_dnn_layout bias_layout(const tn_view *view, cudnnDataType_t half) {
+    tn_dnn_layout layout = {.type = view->dtype == TN_F32 ? CUDNN_DATA_FLOAT : half};
+    for (int64_t axis = 3, span = 1; axis >= 0; axis--) {
+        bool moves = tn_attention_stride_bytes(view, (int)axis) != 0;
+        layout.shape[axis] = moves ? view->shape[axis] : 1;
+        layout.strides[axis] = moves && view->dtype != TN_BOOL ? view->strides[axis] : span;
+        span = layout.shape[axis] * layout.strides[axis];
+    }
+    return layout;
+}
+
 static attention_graph begin_graph(tn_dnn_graph *graph, const tn_call *call) {
     attention_graph attention = {.graph = graph, .parts = tn_attention_parts_of(call)};
     const int64_t *shape = call->operands[0]->shape;
@@ -88,33 +109,25 @@ static attention_graph begin_graph(tn_dnn_graph *graph, const tn_call *call) {
     attention.q = bind(&attention, TN_QUERIES, false);
     attention.turned_keys = bind(&attention, TN_KEYS, true);
     attention.scale = tn_dnn_number(graph, (float)tn_call_real(call, "scale"));
-    return attention;
-}
-
-/* The library broadcasts an axis of one element. */
-static tn_dnn_layout bias_layout(const attention_graph *attention) {
-    const tn_view *view = attention->parts.views[TN_BIAS];
-    tn_dnn_layout layout = attention->scores;
-    layout.type = view->dtype == TN_F32 ? CUDNN_DATA_FLOAT : attention->half;
-    for (int64_t axis = 3, span = 1; axis >= 0; axis--) {
-        bool moves = tn_attention_stride_bytes(view, (int)axis) != 0;
-        layout.shape[axis] = moves ? view->shape[axis] : 1;
-        layout.strides[axis] = moves ? view->strides[axis] : span;
-        span = layout.shape[axis] * layout.strides[axis];
+    attention.log_sum = call->role == TN_ROLE_PRIMAL ? tn_dnn_scratch(graph, attention.rows)
+                                                     : bind(&attention, TN_LOG_SUM, false);
+    const tn_view *const *views = attention.parts.views;
+    if (views[TN_MASK]) {
+        attention.bias = tn_dnn_scratch(graph, bias_layout(views[TN_MASK], attention.half));
+    } else if (views[TN_BIAS]) {
+        attention.bias = tn_dnn_bound(graph, bias_layout(views[TN_BIAS], attention.half),
+                                      attention.parts.arguments[TN_BIAS]);
     }
-    return layout;
+    return attention;
 }
 
 static tn_dnn_tensor scaled_scores(const attention_graph *attention) {
     tn_dnn_tensor scores = tn_dnn_product(attention->graph, attention->q, attention->turned_keys,
                                           tn_dnn_virtual(attention->graph, attention->scores));
     scores = apply(attention, CUDNN_POINTWISE_MUL, scores, &attention->scale);
-    if (!attention->parts.views[TN_BIAS]) {
-        return scores;
-    }
-    tn_dnn_tensor bias =
-        tn_dnn_bound(attention->graph, bias_layout(attention), attention->parts.arguments[TN_BIAS]);
-    return apply(attention, CUDNN_POINTWISE_ADD, scores, &bias);
+    return attention->bias.descriptor
+               ? apply(attention, CUDNN_POINTWISE_ADD, scores, &attention->bias)
+               : scores;
 }
 
 static void build_forward(tn_dnn_graph *graph, const tn_call *call) {
@@ -128,9 +141,7 @@ static void build_forward(tn_dnn_graph *graph, const tn_call *call) {
     terms = apply(&attention, CUDNN_POINTWISE_EXP, terms, NULL);
     tn_dnn_tensor total = reduce_rows(&attention, CUDNN_REDUCE_TENSOR_ADD, terms);
     tn_dnn_tensor logarithm = apply(&attention, CUDNN_POINTWISE_LOG, total, NULL);
-    tn_dnn_pointwise(graph, CUDNN_POINTWISE_ADD, highest, &logarithm, NULL,
-                     call->role == TN_ROLE_FORWARD ? bind(&attention, TN_LOG_SUM, false)
-                                                   : tn_dnn_scratch(graph, attention.rows));
+    tn_dnn_pointwise(graph, CUDNN_POINTWISE_ADD, highest, &logarithm, NULL, attention.log_sum);
     tn_dnn_tensor weights =
         tn_dnn_pointwise(graph, CUDNN_POINTWISE_DIV, terms, &total, NULL,
                          tn_dnn_virtual(graph, with_type(attention.scores, attention.half)));
@@ -166,9 +177,8 @@ static void build_backward(tn_dnn_graph *graph, const tn_call *call) {
     expected = tn_dnn_pointwise(graph, CUDNN_POINTWISE_MUL, expected, &one, NULL,
                                 tn_dnn_scratch(graph, attention.rows));
 
-    tn_dnn_tensor log_sum = bind(&attention, TN_LOG_SUM, false);
     tn_dnn_tensor weights =
-        apply(&attention, CUDNN_POINTWISE_SUB, scaled_scores(&attention), &log_sum);
+        apply(&attention, CUDNN_POINTWISE_SUB, scaled_scores(&attention), &attention.log_sum);
     if (tn_call_int(call, "causal")) {
         weights = hide_later_keys(&attention, weights);
     }
@@ -202,26 +212,42 @@ static bool has_forward_strides(const tn_view *view) {
     return true;
 }
 
-/* One that differs by both batch row and query tends to be a mask that hides whole rows with huge
- * numbers, and each such head would have to be done again. */
+/* Each head that has a row hidden altogether must be done again. That is common where what is
+ * hidden depends on both the batch row and the query. */
+static bool may_hide_rows(const tn_call *call, const tn_view *pairs) {
+    return tn_attention_stride_bytes(pairs, 0) &&
+           (tn_attention_stride_bytes(pairs, 2) || tn_call_int(call, "causal"));
+}
+
 static bool suits_bias(const tn_view *bias) {
     int64_t multiples = bias->alignment;
-    bool goes_forward = bias->strides[3] == 1;
+    bool goes_forward = true;
     for (int axis = 0; axis < 3; axis++) {
         multiples |= tn_attention_stride_bytes(bias, axis);
         goes_forward &= tn_attention_stride_bytes(bias, axis) >= 0;
     }
-    return goes_forward && multiples % 16 == 0 &&
-           !(tn_attention_stride_bytes(bias, 0) && tn_attention_stride_bytes(bias, 2));
+    return goes_forward && multiples % 16 == 0;
 }
 
-static bool suits_options(const tn_attention_parts *parts) {
+static bool suits_mask(const tn_call *call, const tn_view *mask) {
+    const bool is_small =
+        !tn_attention_stride_bytes(mask, 1) || !tn_attention_stride_bytes(mask, 2);
+    return is_small && !tn_call_int(call, "causal") &&
+           (!tn_call_attribute(call, "fill") || tn_call_real(call, "fill") <= HIGHEST_FILL);
+}
+
+/* It takes a bias or a mask, and nothing else. */
+static bool suits_options(const tn_call *call, const tn_attention_parts *parts) {
+    int count = 0;
     for (int part = TN_MASK; part < TN_ATTENTION_PARTS; part++) {
-        if (parts->views[part] && !(part == TN_BIAS && suits_bias(parts->views[part]))) {
-            return false;
-        }
+        count += parts->views[part] != NULL;
     }
-    return true;
+    const tn_view *pairs = parts->views[parts->views[TN_MASK] ? TN_MASK : TN_BIAS];
+    if (count != 1 || !pairs) {
+        return count == 0;
+    }
+    return pairs->strides[3] == 1 && !may_hide_rows(call, pairs) &&
+           (pairs->dtype == TN_BOOL ? suits_mask(call, pairs) : suits_bias(pairs));
 }
 
 /* Its backward pass adds the queries' gradient atomically. */
@@ -236,7 +262,7 @@ static bool suits_library(const tn_backend_device *device, const tn_call *call,
         }
     }
     double scores = (double)tn_view_count(queries) / (double)queries->shape[3] * (double)keys;
-    return queries->dtype != TN_F32 && suits_options(parts) &&
+    return queries->dtype != TN_F32 && suits_options(call, parts) &&
            !(call->flags & TN_CALL_EXTENTS_VARY) && scores >= FEWEST_SCORES &&
            keys % KEY_BLOCK == 0 && queries->shape[1] % KEY_BLOCK == 0 &&
            tn_call_real(call, "scale") > 0 &&
@@ -246,7 +272,7 @@ static bool suits_library(const tn_backend_device *device, const tn_call *call,
 
 static char *key_of(const tn_call *call, const tn_attention_parts *parts, size_t version) {
     tn_writer key = {0};
-    tn_write(&key, "cuDNN %zu attention and log-sum-exp: role %d, type %d, causal %d, scale %a",
+    tn_write(&key, "cuDNN %zu attention with a bias: role %d, type %d, causal %d, scale %a",
              version, call->role, call->operands[0]->dtype, tn_call_int(call, "causal") != 0,
              tn_call_real(call, "scale"));
     if (parts->views[TN_BIAS]) {
@@ -262,6 +288,31 @@ static char *key_of(const tn_call *call, const tn_attention_parts *parts, size_t
     return tn_writer_finish(&key);
 }
 
+/* It goes where begin_graph has put the bias, before the library's call. */
+static void add_bias_from_mask(tn_cuda_work *work, const tn_call *call,
+                               const tn_attention_parts *parts) {
+    enum { THREADS = 256, BF16_HIDING = 0xfbad, F16_HIDING = 0xfc00 };
+    const tn_view *mask = parts->views[TN_MASK];
+    const tn_dnn_layout bias = bias_layout(mask, CUDNN_DATA_HALF);
+    const int64_t count = bias.shape[0] * bias.strides[0];
+    const int64_t kept = call->role == TN_ROLE_PRIMAL ? tn_view_count(mask) / mask->shape[3] : 0;
+    const int64_t offset =
+        tn_cuda_groups(kept * (int64_t)sizeof(float), TN_CUDA_ALIGNMENT) * TN_CUDA_ALIGNMENT;
+    tn_cuda_add_template(
+        work,
+        &(tn_cuda_template){
+            .definitions = "",
+            .text = mask_source,
+            .workgroup_size = THREADS,
+            .workgroups = tn_cuda_groups(count, THREADS),
+            TN_ARGUMENTS(TN_SCRATCH((uint64_t)offset), parts->arguments[TN_MASK], TN_NUMBER(count),
+                         TN_NUMBER(call->operands[0]->dtype == TN_F16 ? F16_HIDING : BF16_HIDING),
+                         TN_NUMBER(bias.shape[1]), TN_NUMBER(bias.shape[2]),
+                         TN_NUMBER(bias.shape[3]), TN_NUMBER(mask->strides[0]),
+                         TN_NUMBER(mask->strides[1]), TN_NUMBER(mask->strides[2]))});
+    work->launches_before_plan = work->launch_count;
+}
+
 bool tn_dnn_add_attention(tn_cuda_work *work, const tn_call *call) {
     tn_attention_parts parts = tn_attention_parts_of(call);
     size_t version = suits_library(work->device, call, &parts) ? tn_dnn_start(work->device) : 0;
@@ -269,5 +320,8 @@ bool tn_dnn_add_attention(tn_cuda_work *work, const tn_call *call) {
     bool added = key && tn_dnn_add(work, call, key,
                                    call->role == TN_ROLE_VJP ? build_backward : build_forward);
     free(key);
+    if (added && parts.views[TN_MASK]) {
+        add_bias_from_mask(work, call, &parts);
+    }
     return added;
 }

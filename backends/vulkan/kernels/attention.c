@@ -144,11 +144,10 @@ static bool can_follow(const tn_vk_traits *traits, tn_attention_follower launch)
 
 static bool can_run(const tn_vk_traits *traits, const tn_attention_plan *plan,
                     tn_attention_pass pass) {
-    int sweeps = plan->surveys && pass == TN_QUERY_PASS ? 2 : 1;
     tiling tile;
     return choose_tiling(traits, plan, pass, &tile) &&
            can_launch(traits, workgroup_count(&plan->parts, pass, &tile),
-                      sweeps * turn_count(&plan->parts, pass, &tile)) &&
+                      turn_count(&plan->parts, pass, &tile)) &&
            can_follow(traits, careful_pass(traits, plan, pass));
 }
 
@@ -163,6 +162,11 @@ bool tn_vk_supports_attention(const tn_vk_traits *traits, const tn_call *call) {
         }
     }
     const tn_view *queries = plan.parts.views[TN_QUERIES];
+    /* Products that may use TF32 run on cooperative matrices, and are then three times as fast. */
+    if (queries->dtype == TN_F32 && tn_call_int(call, "tf32") &&
+        tn_vk_matrix_for(traits, TN_BF16)) {
+        return false;
+    }
     return tn_vk_wide(queries->dtype) == TN_F32 && queries->shape[TIME] >= FEWEST_QUERIES &&
            widest_row(&plan.parts) <= WIDEST &&
            can_follow(traits, tn_attention_inspection(&plan, false)) &&
@@ -172,8 +176,9 @@ bool tn_vk_supports_attention(const tn_vk_traits *traits, const tn_call *call) {
 /* ---- Stages ---- */
 
 static void add_quick_pass(tn_vk_builder *builder, const tn_attention_plan *plan,
-                           tn_attention_pass pass) {
+                           tn_attention_pass pass, bool only_surveys) {
     tiling tile;
+    tn_vk_define(builder, "ONLY_SURVEYS", only_surveys);
     choose_tiling(&builder->language->traits, plan, pass, &tile);
     tn_vk_define(builder, "OWN", tile.own);
     tn_vk_define(builder, "STEP", tile.step);
@@ -218,7 +223,10 @@ void tn_vk_build_attention(tn_vk_builder *builder, const tn_call *call) {
     tn_attention_plan_init(&plan, call, 0);
     builder->generated.scratch_bytes = plan.scratch_end;
     for (tn_attention_pass pass = plan.first_pass; pass <= plan.last_pass; pass++) {
-        add_quick_pass(builder, &plan, pass);
+        if (plan.surveys && pass == TN_QUERY_PASS) {
+            add_quick_pass(builder, &plan, pass, true);
+        }
+        add_quick_pass(builder, &plan, pass, false);
     }
     add_follower(builder, &plan, NULL, tn_attention_inspection(&plan, false));
     for (tn_attention_pass pass = plan.first_pass; pass <= plan.last_pass; pass++) {

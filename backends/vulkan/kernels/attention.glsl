@@ -1,6 +1,10 @@
 /* The quick passes of attention, which never store the scores. The kit's attention.cu names the
  * passes, the arguments and the options. One workgroup writes each row, so the same inputs give the
- * same bits. */
+ * same bits.
+ *
+ * With surveys, QUERY_GRADIENT is compiled twice. The first, with ONLY_SURVEYS, leaves notes on the
+ * queries whose log-sum-exp is not trusted. As a branch of the second it goes wrong on NVIDIA's
+ * driver 580. */
 
 #define NOTE_BYTES (SURVEYS != 0 ? 32ul : 16ul)
 #define HEAD_OF(part, batch, head, width)                                                          \
@@ -296,11 +300,14 @@ Rows values;
 float score_scale;
 
 /* Later queries see more keys, so they go first. */
-void start_group() {
+void place_group() {
     uint tile_count = uint(QUERIES + OWN - 1) / OWN;
     own = int(tile_count - 1u - GROUP_ID % tile_count) * OWN;
     head = GROUP_ID / tile_count % QUERY_HEADS;
     batch = GROUP_ID / tile_count / QUERY_HEADS;
+}
+
+void start_group() {
     uint key_head = head / (QUERY_HEADS / KEY_HEADS);
     keys = HEAD_OF(K, batch, key_head, KEY_WIDTH);
     values = HEAD_OF(V, batch, key_head, VALUE_WIDTH);
@@ -372,6 +379,7 @@ void weigh(inout Share scores, out float decays[ROWS_EACH]) {
 #if PASS == FORWARD
 
 KERNEL {
+    place_group();
     start_group();
     clear(1u);
     start_weighing();
@@ -409,47 +417,49 @@ KERNEL {
 /* Each row's log-sum, and the mean of its weights' gradients. */
 vec2 notes[ROWS_EACH];
 
-/* From the forward pass's results. Returns whether they are precise enough. */
-bool take_notes() {
-    Rows attended = HEAD_OF(RESULT, batch, head, VALUE_WIDTH);
-    Rows seeds = HEAD_OF(SEED, batch, head, VALUE_WIDTH);
-    Rows log_sums = HEAD_OF(LOG_SUM, batch, head, 0u);
-    bool is_trusted = true;
-    EACH_ROW {
-        int query = min(own + int(OWN_ROW(i)), QUERIES - 1);
-        vec4 terms = vec4(0);
-        UNROLL_ON_GPUS for (uint j = 0u; j < WIDTH / 4 / LANES; j++) {
-            uint column = 4u * OWN_QUAD(j);
-            terms = fma(read_quad(attended, query, column), read_quad(seeds, query, column), terms);
-        }
-        float log_sum = f32_from_bits(load_32(address_in(log_sums, query, 0u)));
-        log_sum = log_sum == UNSEEN ? 0.0 : log_sum;
-        notes[i] = vec2(SURVEYS != 0 ? log_sum : log_sum * LOG2_E, row_sum(quad_sum(terms)));
-        highest[i] = 0.0;
-        is_trusted = is_trusted && abs(log_sum) <= LARGEST_TRUSTED;
-    }
-    return is_trusted;
+/* A query that weighs no key has -inf, for which any finite number will do. */
+float load_log_sum(int query) {
+    float log_sum = f32_from_bits(load_32(ROW_ADDRESS(LOG_SUM, batch, head, query)));
+    return log_sum == UNSEEN ? 0.0 : log_sum;
 }
 
-#if SURVEYS
+bool is_trusted(float log_sum) {
+    return abs(log_sum) <= LARGEST_TRUSTED;
+}
 
-shared bool needs_survey;
+void store_note(uint i) {
+    int query = own + int(OWN_ROW(i));
+    if (query < QUERIES && LANE == 0u) {
+        store_128(note_address(batch, head, query), uvec4(f32_bits(notes[i]), ranges[i]));
+        if (SURVEYS != 0) {
+            store_32(note_address(batch, head, query) + 16ul, f32_bits(highest[i]));
+        }
+    }
+}
 
-/* If any thread asks for it, goes through the keys, and fetches the first of them again. */
-void survey(bool is_asked_for) {
-    needs_survey = false;
+#if ONLY_SURVEYS
+
+shared uvec4 needs_survey;
+
+KERNEL {
+    place_group();
+    needs_survey.x = 0u;
     BARRIER();
-    if (is_asked_for) {
-        needs_survey = true;
+    EACH_ROW {
+        if (!is_trusted(load_log_sum(min(own + int(OWN_ROW(i)), QUERIES - 1)))) {
+            needs_survey.x = 1u;
+        }
     }
     BARRIER();
-    if (!needs_survey) {
+    if (needs_survey.x == 0u) {
         return;
     }
+    start_group();
+    keep(1u, HEAD_OF(SEED, batch, head, VALUE_WIDTH), own, QUERIES);
     start_weighing();
-    float sums[ROWS_EACH];
+    float weighted[ROWS_EACH];
     EACH_ROW {
-        sums[i] = 0.0;
+        weighted[i] = 0.0;
     }
     for (int key = seen_by_some.x; key < seen_by_some.y; key += STEP) {
         Share scores;
@@ -461,29 +471,38 @@ void survey(bool is_asked_for) {
             keep_seen(slopes, seen);
         }
         EACH_ROW {
-            sums[i] *= decays[i];
+            weighted[i] *= decays[i];
             EACH_QUAD {
-                sums[i] += quad_sum(scores.at[i][j] * slopes.at[i][j]);
+                weighted[i] += quad_sum(scores.at[i][j] * slopes.at[i][j]);
             }
         }
     }
     EACH_ROW {
         float total = row_sum(totals[i]);
-        vec2 found = vec2(log_f32(total), quotient_f32(row_sum(sums[i]), total));
-        notes[i] = total == 0.0 ? notes[i] : found;
-        highest[i] = total == 0.0 ? 0.0 : highest[i];
+        notes[i] = vec2(log_f32(total), quotient_f32(row_sum(weighted[i]), total));
+        store_note(i);
     }
-    fetch_passing(keys, values, seen_by_some.x, seen_by_some.y);
 }
 
-#endif
+#else
 
-void store_note(uint i) {
-    int query = own + int(OWN_ROW(i));
-    if (query < QUERIES && LANE == 0u) {
-        store_128(note_address(batch, head, query), uvec4(f32_bits(notes[i]), ranges[i]));
-        if (SURVEYS != 0) {
-            store_32(note_address(batch, head, query) + 16ul, f32_bits(highest[i]));
+/* From the forward pass's results, or else from the survey. */
+void take_notes() {
+    Rows attended = HEAD_OF(RESULT, batch, head, VALUE_WIDTH);
+    Rows seeds = HEAD_OF(SEED, batch, head, VALUE_WIDTH);
+    EACH_ROW {
+        int query = min(own + int(OWN_ROW(i)), QUERIES - 1);
+        vec4 terms = vec4(0);
+        UNROLL_ON_GPUS for (uint j = 0u; j < WIDTH / 4 / LANES; j++) {
+            uint column = 4u * OWN_QUAD(j);
+            terms = fma(read_quad(attended, query, column), read_quad(seeds, query, column), terms);
+        }
+        float log_sum = load_log_sum(query);
+        notes[i] = vec2(SURVEYS != 0 ? log_sum : log_sum * LOG2_E, row_sum(quad_sum(terms)));
+        highest[i] = 0.0;
+        if (SURVEYS != 0 && !is_trusted(log_sum)) {
+            notes[i] = f32_from_bits(load_64(note_address(batch, head, query)));
+            highest[i] = f32_from_bits(load_32(note_address(batch, head, query) + 16ul));
         }
     }
 }
@@ -504,12 +523,10 @@ void store_changes(Share changes, int first_key) {
 }
 
 KERNEL {
+    place_group();
     start_group();
     keep(1u, HEAD_OF(SEED, batch, head, VALUE_WIDTH), own, QUERIES);
-    bool is_trusted = take_notes();
-#if SURVEYS
-    survey(!is_trusted);
-#endif
+    take_notes();
     EACH_ROW {
         store_note(i);
     }
@@ -534,5 +551,6 @@ KERNEL {
     store_sums(0u, HEAD_OF(DQ, batch, head, KEY_WIDTH), own, HAS(DQ) ? QUERIES : 0, SCALE);
 }
 
+#endif
 #endif
 #endif

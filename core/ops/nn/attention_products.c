@@ -29,7 +29,8 @@ static tn_value ungroup(const tn_node *node, tn_value x) {
 /* Contracts the last axis of `x` [B, Hq, Tq, X] with `axis` of the keys or the values. */
 static tn_value per_query(const tn_node *node, tn_value x, tn_value key_rows, int64_t axis,
                           tn_dtype dtype) {
-    tn_product_options options = {.size = sizeof options, .dtype = dtype};
+    tn_product_options options = {
+        .size = sizeof options, .dtype = dtype, .tf32 = tn_node_int(node, "tf32")};
     return ungroup(node,
                    tn_dot_general(group(node, x), (tn_dot_axes){TN_AXES(4), TN_AXES(0, 1)},
                                   key_rows, (tn_dot_axes){&axis, 1, TN_AXES(0, 2)}, &options));
@@ -49,7 +50,8 @@ static tn_value over_keys(const tn_node *node, tn_value matrix, tn_value rows, t
 }
 
 static tn_value over_queries(const tn_node *node, tn_value matrix, tn_value rows, tn_dtype dtype) {
-    tn_product_options options = {.size = sizeof options, .dtype = dtype};
+    tn_product_options options = {
+        .size = sizeof options, .dtype = dtype, .tf32 = tn_node_int(node, "tf32")};
     tn_dot_axes axes = {TN_AXES(2, 3), TN_AXES(0, 1)};
     return swap_heads(tn_dot_general(group(node, tn_convert(matrix, tn_value_dtype(rows))), axes,
                                      group(node, swap_heads(rows)), axes, &options));
