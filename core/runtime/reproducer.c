@@ -156,7 +156,7 @@ static void record_batch(tn_graph *graph, const tn_call *call, const tn_value *o
     for (int32_t first = 0; first < call->result_count; first += results_each) {
         tn_call member = *call;
         member.results += first;
-        record_fusion(graph, &member, operands + tn_call_operands_of(call, first).first,
+        record_fusion(graph, &member, operands + tn_call_member(call, first).first_operand,
                       out_results + first);
     }
 }

@@ -68,8 +68,8 @@ static double slack_of(const tn_call *call, const tn_mirror *mirrors, int32_t re
     }
     double tolerance = tolerance_of(expected->dtype);
     double floor = 0;
-    tn_operand_range own = tn_call_operands_of(call, result);
-    for (int32_t i = own.first; i < own.end; i++) {
+    tn_member own = tn_call_member(call, result);
+    for (int32_t i = own.first_operand; i < own.end_operand; i++) {
         if (tn_dtype_is_float(mirrors[i].view.dtype)) {
             tolerance = fmax(tolerance, tolerance_of(mirrors[i].view.dtype));
             floor = fmax(floor, largest_magnitude(&mirrors[i].view));

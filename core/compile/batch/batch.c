@@ -121,6 +121,26 @@ static bool bodies_are_equal(const tn_step *first, const tn_step *second) {
 
 /* ---- Batches ---- */
 
+/* A member may overwrite only what it alone reads. */
+static uint64_t *limit_aliases(tn_arena *arena, const tn_step *step) {
+    const tn_call *call = step->call;
+    const tn_member first = tn_call_member(call, 0);
+    uint64_t *limits = TN_NEW(arena, uint64_t, (size_t)call->result_count);
+    for (int32_t i = 0; i < call->operand_count; i++) {
+        tn_step_buffer(step, (size_t)i)->readers = 0;
+    }
+    for (int32_t i = 0; i < call->operand_count; i++) {
+        tn_step_buffer(step, (size_t)i)->readers++;
+    }
+    for (int32_t result = 0; limits && result < call->result_count; result++) {
+        size_t start = (size_t)(result / first.end_result) * (size_t)first.end_operand;
+        for (size_t i = 0; i < (size_t)first.end_operand && i < 64; i++) {
+            limits[result] |= (uint64_t)(tn_step_buffer(step, start + i)->readers == 1) << i;
+        }
+    }
+    return limits;
+}
+
 /* The step for all the members. It has no kernel if the plugin refuses it. */
 static tn_step join_members(batching *self, const batch *joined) {
     const tn_call *first = self->steps[joined->members[0]].call;
@@ -142,6 +162,7 @@ static tn_step join_members(batching *self, const batch *joined) {
         step.flops += member->flops;
     }
     step.kernel = step.locations ? tn_call_find_kernel(self->maker.device, step.call) : NULL;
+    step.may_alias = step.kernel ? limit_aliases(self->maker.arena, &step) : NULL;
     return step;
 }
 

@@ -38,19 +38,22 @@ static inline int32_t tn_call_target(const tn_call *call) {
                                               : -1;
 }
 
-typedef struct tn_operand_range {
-    int32_t first;
-    int32_t end;
-} tn_operand_range;
+/* The operands and results of one member of a batch, or of the whole of any other call. */
+typedef struct tn_member {
+    int32_t first_operand;
+    int32_t end_operand;
+    int32_t first_result;
+    int32_t end_result;
+} tn_member;
 
-/* The operands that a result may depend on, which are those that its `may_alias` counts. */
-static inline tn_operand_range tn_call_operands_of(const tn_call *call, int32_t result) {
+static inline tn_member tn_call_member(const tn_call *call, int32_t result) {
     if (call->op != TN_OP_FUSION_BATCH) {
-        return (tn_operand_range){0, call->operand_count};
+        return (tn_member){0, call->operand_count, 0, call->result_count};
     }
     const tn_body *body = tn_call_body(call, "body");
-    int32_t first = result / body->result_count * body->parameter_count;
-    return (tn_operand_range){first, first + body->parameter_count};
+    int32_t index = result / body->result_count;
+    return (tn_member){index * body->parameter_count, (index + 1) * body->parameter_count,
+                       index * body->result_count, (index + 1) * body->result_count};
 }
 
 /* Where calls are made, and for whom. A failed allocation shows in the arena, and as NULL. */

@@ -60,7 +60,7 @@ typedef struct tn_step {
     bool is_prepared;
     bool is_copy; /* of all of one buffer to all of another */
     uint64_t scratch_bytes;
-    uint64_t *may_alias;
+    uint64_t *may_alias; /* until `prepare`: NULL, or the most that the plugin can allow */
     double flops;
     const tn_op_def *def; /* of a host step */
     tn_object *object;

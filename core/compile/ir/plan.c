@@ -75,7 +75,10 @@ void tn_plan_find_lifetimes(tn_plan *plan) {
         for (size_t j = 0; j < step->location_count; j++) {
             tn_logical_buffer *buffer = tn_step_buffer(step, j);
             if (j != 1 || !tn_step_writes_slot(plan, step)) {
-                buffer->first_step = buffer->first_step < 0 ? (int64_t)i : buffer->first_step;
+                if (buffer->first_step < 0) {
+                    buffer->first_step = (int64_t)i;
+                    buffer->first_location = (int32_t)j;
+                }
                 buffer->last_step = (int64_t)i;
             }
         }

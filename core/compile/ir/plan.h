@@ -13,6 +13,8 @@ struct tn_logical_buffer {
     int64_t slot; /* -1 until it has one */
     int64_t first_step;
     int64_t last_step;
+    int32_t first_location; /* in its first step */
+    int32_t readers;        /* for `batch` to count in */
     const void *constant;
 };
 

@@ -30,7 +30,7 @@ static void format_fusion(const tn_call *call, tn_text *text) {
                    : call->op == TN_OP_INDEXED_FUSION ? "indexed "
                                                       : "",
                    !scatters && tn_call_int(call, "reduced") ? ".rows" : "");
-    format_touched(call->operands, tn_call_operands_of(call, 0).end, text);
+    format_touched(call->operands, tn_call_member(call, 0).end_operand, text);
     tn_text_format(text, ") -> ");
     format_touched(call->results, is_batch ? body->result_count : call->result_count, text);
     int32_t named = 0;

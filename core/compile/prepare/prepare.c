@@ -27,6 +27,9 @@ static tn_status prepare_step(tn_plan *plan, tn_step *step) {
     for (int32_t i = 0; first_table < 64 && i < step->call->result_count; i++) {
         prepared.may_alias[i] &= (UINT64_C(1) << first_table) - 1;
     }
+    for (int32_t i = 0; step->may_alias && i < step->call->result_count; i++) {
+        prepared.may_alias[i] &= step->may_alias[i];
+    }
     step->may_alias = prepared.may_alias;
     if (step->scratch_bytes) {
         step->locations[step->location_count++].buffer =

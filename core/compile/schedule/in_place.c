@@ -16,34 +16,39 @@ static bool views_coincide(const tn_view *a, const tn_view *b) {
     return true;
 }
 
-static bool plugin_allows(const tn_step *step, int32_t operand, int32_t result) {
-    tn_operand_range own = tn_call_operands_of(step->call, result);
-    return operand >= own.first && operand < own.end && operand - own.first < 64 &&
-           (step->may_alias[result] >> (operand - own.first) & 1);
+/* The part of the step that first writes this buffer. */
+static tn_member member_of(const tn_step *step, const tn_logical_buffer *written) {
+    return tn_call_member(step->call, written->first_location - step->call->operand_count);
 }
 
 /* Whether the step, which first writes `written` and last reads `read`, lets them be one. */
 static bool may_overwrite(const tn_step *step, const tn_logical_buffer *read,
                           const tn_logical_buffer *written) {
-    size_t operand_count = (size_t)step->call->operand_count;
-    size_t view_count = operand_count + (size_t)step->call->result_count;
     if (step->is_copy || !step->may_alias) {
         return step->is_copy;
     }
-    for (size_t result = operand_count; result < view_count; result++) {
-        if (tn_step_buffer(step, result) == read) {
+    const tn_view *views = tn_call_views(step->call);
+    const tn_member own = member_of(step, written);
+    bool is_own_operand = false;
+    for (int32_t result = own.first_result; result < own.end_result; result++) {
+        size_t location = (size_t)step->call->operand_count + (size_t)result;
+        const tn_logical_buffer *target = tn_step_buffer(step, location);
+        if (target == read) {
             return false;
         }
-        for (size_t i = 0; tn_step_buffer(step, result) == written && i < operand_count; i++) {
-            if (tn_step_buffer(step, i) == read &&
-                (!plugin_allows(step, (int32_t)i, (int32_t)(result - operand_count)) ||
-                 !views_coincide(&tn_call_views(step->call)[i],
-                                 &tn_call_views(step->call)[result]))) {
+        for (int32_t i = own.first_operand; target == written && i < own.end_operand; i++) {
+            int32_t bit = i - own.first_operand;
+            if (tn_step_buffer(step, (size_t)i) != read) {
+                continue;
+            }
+            if (bit >= 64 || !(step->may_alias[result] >> bit & 1) ||
+                !views_coincide(&views[i], &views[location])) {
                 return false;
             }
+            is_own_operand = true;
         }
     }
-    return true;
+    return is_own_operand || step->call->op != TN_OP_FUSION_BATCH;
 }
 
 static void merge(tn_logical_buffer *into, tn_logical_buffer *buffer) {
@@ -56,10 +61,12 @@ static void reuse_operands(tn_step *step, int64_t index) {
     size_t operand_count = (size_t)step->call->operand_count;
     for (int32_t result = 0; result < step->call->result_count; result++) {
         tn_logical_buffer *written = tn_step_buffer(step, operand_count + (size_t)result);
-        for (size_t i = 0;
-             tn_buffer_is_temporary(written) && written->first_step == index && i < operand_count;
-             i++) {
-            tn_logical_buffer *read = tn_step_buffer(step, i);
+        if (!tn_buffer_is_temporary(written) || written->first_step != index) {
+            continue;
+        }
+        const tn_member own = tn_call_member(step->call, result);
+        for (int32_t i = own.first_operand; i < own.end_operand; i++) {
+            tn_logical_buffer *read = tn_step_buffer(step, (size_t)i);
             if (read != written && tn_buffer_is_temporary(read) && read->last_step == index &&
                 read->bytes == written->bytes && may_overwrite(step, read, written)) {
                 merge(read, written);
@@ -73,7 +80,8 @@ static void reuse_operands(tn_step *step, int64_t index) {
 static tn_logical_buffer *overwritten_operand(const tn_plan *plan, const tn_logical_buffer *value,
                                               const tn_logical_buffer *slot) {
     const tn_step *step = &plan->executable->steps.items[value->first_step];
-    for (int32_t i = 0; step->may_alias && i < step->call->operand_count; i++) {
+    const tn_member own = member_of(step, value);
+    for (int32_t i = own.first_operand; step->may_alias && i < own.end_operand; i++) {
         tn_logical_buffer *read = tn_step_buffer(step, (size_t)i);
         if (read != value && tn_buffer_is_temporary(read) && read->last_step == value->first_step &&
             read->bytes == value->bytes && slot->last_step < read->first_step &&
