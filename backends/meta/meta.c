@@ -34,6 +34,12 @@ static int32_t supports(tn_backend_device *device, const tn_call *call) {
     if (call->op == TN_OP_CONVOLUTION) {
         return call->operands[0]->dtype >= TN_F16 && call->operands[0]->dtype <= TN_F32;
     }
+    bool sorts = call->op == TN_OP_KEY_SORT || call->op == TN_OP_SORT;
+    for (int32_t i = 0; sorts && i < call->operand_count; i++) {
+        if (!tn_view_is_dense(call->operands[i])) {
+            return 0;
+        }
+    }
     const tn_body *body = tn_call_body(call, "body");
     for (int32_t i = 0; body && i < body->node_count; i++) {
         if (body->nodes[i]->op > TN_OP_NEXT_AFTER) {
