@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { LONGEST_STRETCH = 64, CYCLES_PER_STEP = 24 };
+enum { LONGEST_STRETCH = 64, PAIRS_PER_THREAD = 2048, CYCLES_PER_STEP = 24 };
 
 /* What is left of two runs, and where their merge goes on. A bisection keeps the range of its
  * answer in `left` and `left_end`, and in `right` the sum of the two positions that it compares. */
@@ -85,19 +85,19 @@ static void advance(const void *context, char *workspace, int64_t begin, int64_t
     const uint8_t *verdicts = self.comparator->verdicts;
     const uint32_t last = (uint32_t)(self.count - 1);
     for (int64_t i = begin; i < end; i++) {
-        lane own = self.memory->lanes[i];
-        const bool has_left = own.left < own.left_end;
-        const bool has_right = own.right < own.right_end;
+        lane *own = &self.memory->lanes[i];
+        uint32_t left = own->left;
+        uint32_t right = own->right;
+        const bool has_left = left < own->left_end;
+        const bool has_right = right < own->right_end;
         if (self.has_verdicts && (has_left | has_right)) {
             const uint32_t takes_right = has_right & (verdicts[i] | !has_left);
-            const uint32_t heads[] = {self.memory->seconds[i], self.memory->firsts[i]};
-            self.merged[own.target++] = heads[takes_right];
-            own.right += takes_right;
-            own.left += 1 - takes_right;
-            self.memory->lanes[i] = own;
+            self.merged[own->target++] = self.order[left + ((right - left) & -takes_right)];
+            own->right = right += takes_right;
+            own->left = left += 1 - takes_right;
         }
-        self.memory->firsts[i] = self.order[own.right < last ? own.right : last];
-        self.memory->seconds[i] = self.order[own.left < last ? own.left : last];
+        self.memory->firsts[i] = self.order[right < last ? right : last];
+        self.memory->seconds[i] = self.order[left < last ? left : last];
     }
     cpu_comparator_fetch(self.comparator, self.memory->firsts, self.memory->seconds, begin, end);
 }
@@ -205,15 +205,15 @@ static void store_rows(const void *context, char *workspace, int64_t begin, int6
     }
 }
 
-static int64_t count_pairs(const tn_call *call) {
-    return cpu_min(cpu_divide_up(tn_view_count(call->operands[0]), LONGEST_STRETCH / 2),
-                   CPU_MOST_PAIRS);
+static int64_t count_pairs(const tn_backend_device *device, const tn_call *call) {
+    const int64_t most = cpu_min((int64_t)device->threads * PAIRS_PER_THREAD, CPU_MOST_PAIRS);
+    return cpu_min(cpu_divide_up(tn_view_count(call->operands[0]), LONGEST_STRETCH / 2), most);
 }
 
 static int32_t supports(tn_backend_device *device, const tn_call *call) {
     cpu_comparator comparator;
     return cpu_may_sort(device, call) && tn_view_count(call->operands[0]) <= INT32_MAX &&
-           cpu_comparator_init(&comparator, device, call, count_pairs(call));
+           cpu_comparator_init(&comparator, device, call, count_pairs(device, call));
 }
 
 static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepared *out_prepared) {
@@ -221,7 +221,7 @@ static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepar
     if (!comparator) {
         return cpu_out_of_memory();
     }
-    cpu_comparator_init(comparator, device, call, count_pairs(call));
+    cpu_comparator_init(comparator, device, call, count_pairs(device, call));
     const tn_code code = cpu_comparator_prepare(comparator, device);
     if (code) {
         free(comparator);

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/tuned/sort/keys.h"
 
-enum { CPU_MOST_SORT_OPERANDS = 32, CPU_MOST_PAIRS = 4096 };
+enum { CPU_MOST_SORT_OPERANDS = 32, CPU_MOST_PAIRS = 16384 };
 
 /* It points into itself, so it must stay where it is. */
 typedef struct cpu_comparator {
