@@ -2,6 +2,7 @@
  * a real plugin. */
 #include "core/device/device.h"
 #include "core/device/plugin.h"
+#include "core/ops/indexing/row_numbers.h"
 #include "tests/support/support.h"
 
 #include <jansson.h>
@@ -160,22 +161,37 @@ static tn_status run_reproducer(tn_device *device, const char *message) {
     return status;
 }
 
+/* The same four numbers: rows of [1, 0; 3, 0], doubled, and added into zeros. One is dropped. */
+static tn_value record_scattered_sample(tn_graph *graph, tn_device *device) {
+    tn_value x = test_value(graph, device, TN_F32, TN_SHAPE(2, 2), TEST_DATA(1, 0, 3, 0));
+    tn_value from = test_value(graph, device, TN_I32, TN_SHAPE(4), TEST_DATA(0, 1, 0, 1));
+    tn_value to = test_value(graph, device, TN_I32, TN_SHAPE(4), TEST_DATA(0, 1, 0, 2));
+    return tn_scatter_rows(tn_zeros_like(x), to, tn_scale(tn_take(x, from, 0), 2), TN_COMBINE_SUM);
+}
+
 START_TEST(verifying_names_a_wrong_kernel_and_writes_its_reproducer) {
+    static const struct {
+        tn_op op;
+        const char *name;
+    } kernels[] = {{TN_OP_PRODUCT, "verifying tenon.product"},
+                   {TN_OP_FUSION, "verifying fusion"},
+                   {TN_OP_SCATTER_FUSION, "verifying scatter fusion"}};
     char folder[] = "/tmp/tenon-dispatch-XXXXXX";
     ck_assert_ptr_nonnull(mkdtemp(folder));
     setenv("TMPDIR", folder, 1);
     tn_device *device = open_wrapped((tn_device_options){.verify = TN_ON});
     tn_graph *graph = tn_graph_new();
-    tn_value sample = record_sample(graph, device, TN_F32);
+    tn_value sample =
+        _i < 2 ? record_sample(graph, device, TN_F32) : record_scattered_sample(graph, device);
     ck_value(device, sample, 0, 4, 0, 6, 0);
-    spoiled_op = _i ? TN_OP_FUSION : TN_OP_PRODUCT;
+    spoiled_op = kernels[_i].op;
     tn_tensor *result = NULL;
     tn_status status = tn_eval(device, sample, &result);
     ck_fails(run_reproducer(device, tn_status_message(status)), TN_INTERNAL,
              _i ? "is 5, but the reference gives 4" : "is 11, but the reference gives 10");
     spoiled_op = 0;
     ck_ok(run_reproducer(device, tn_status_message(status)));
-    ck_fails(status, TN_INTERNAL, _i ? "verifying fusion" : "verifying tenon.product");
+    ck_fails(status, TN_INTERNAL, kernels[_i].name);
     close_wrapped(device, graph);
     char command[64];
     snprintf(command, sizeof(command), "rm -r %s", folder);
@@ -204,7 +220,7 @@ Suite *test_suite(void) {
     TCase *tests = test_case(suite, "plugins");
     tcase_add_loop_test(tests, a_refused_form_is_offered_in_a_plainer_one, 0, 4);
     tcase_add_test(tests, a_fallback_is_counted_and_logged_or_refused);
-    tcase_add_loop_test(tests, verifying_names_a_wrong_kernel_and_writes_its_reproducer, 0, 2);
+    tcase_add_loop_test(tests, verifying_names_a_wrong_kernel_and_writes_its_reproducer, 0, 3);
     tcase_add_test(tests, a_trace_has_an_event_for_each_kernel);
     return suite;
 }

@@ -283,9 +283,8 @@ static tn_device *open_fusing_reference(tn_op last) {
 
 START_TEST(random_programs_match_the_reference) {
     tn_device *reference = test_device("reference");
-    tn_device *device = _i == 0
-                            ? test_device(test_backend(1))
-                            : open_fusing_reference(_i == 1 ? TN_OP_FUSION : TN_OP_INDEXED_FUSION);
+    static const tn_op last_ops[] = {TN_OP_FUSION, TN_OP_INDEXED_FUSION, TN_OP_SCATTER_FUSION};
+    tn_device *device = _i ? open_fusing_reference(last_ops[_i - 1]) : test_device(test_backend(1));
     const char *wanted = getenv("TEST_PROGRAMS");
     uint64_t programs = wanted ? strtoull(wanted, NULL, 10) : PROGRAMS;
     for (uint64_t seed = 0; seed < programs; seed++) {
@@ -498,7 +497,7 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("fusion");
     TCase *tests = test_case(suite, "passes");
-    tcase_add_loop_test(tests, random_programs_match_the_reference, 0, 3);
+    tcase_add_loop_test(tests, random_programs_match_the_reference, 0, 4);
     tcase_add_test(tests, a_norm_and_a_softmax_take_one_pass);
     tcase_add_test(tests, views_and_a_bias_fold_into_a_product);
     tcase_add_test(tests, a_product_that_is_read_transposed_is_computed_so);
