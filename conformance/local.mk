@@ -8,7 +8,7 @@ tenon_SOURCES += \
 	conformance/cases/contract.c \
 	conformance/cases/convolutions.c \
 	conformance/cases/corners.c \
-	conformance/cases/data.c \
+	conformance/cases/crowded.c conformance/cases/data.c \
 	conformance/cases/huge.c \
 	conformance/cases/batches.c \
 	conformance/cases/indexed.c \

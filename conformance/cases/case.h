@@ -93,6 +93,7 @@ void conform_add_batch_cases(conform_catalog *catalog);
 void conform_add_update_cases(conform_catalog *catalog);
 void conform_add_loop_cases(conform_catalog *catalog);
 void conform_add_sort_cases(conform_catalog *catalog);
+void conform_add_crowded_cases(conform_catalog *catalog);
 void conform_add_algebra_cases(conform_catalog *catalog);
 void conform_add_program_cases(conform_catalog *catalog);
 void conform_add_training_cases(conform_catalog *catalog);

@@ -57,6 +57,7 @@ void conform_catalog_fill(conform_catalog *catalog) {
     conform_add_update_cases(catalog);
     conform_add_loop_cases(catalog);
     conform_add_sort_cases(catalog);
+    conform_add_crowded_cases(catalog);
     conform_add_algebra_cases(catalog);
     conform_add_attention_cases(catalog);
     conform_add_convolution_cases(catalog);

@@ -15,8 +15,8 @@ EXTRA_DIST += tests/backends/vulkan_runs.sh
 if WITH_CPU
 check_PROGRAMS += tests/backends/cpu tests/backends/cpu_teams
 TESTS += tests/backends/cpu tests/backends/cpu_teams.sh tests/cli/bench.sh
-check_PROGRAMS += tests/backends/cpu_convolution
-TESTS += tests/backends/cpu_convolution
+check_PROGRAMS += tests/backends/cpu_chains tests/backends/cpu_convolution
+TESTS += tests/backends/cpu_chains tests/backends/cpu_convolution
 TESTS += tests/backends/sorts
 tests_backends_cpu_teams_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 endif

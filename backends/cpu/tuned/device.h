@@ -12,6 +12,7 @@ enum {
     CPU_ONEDNN = 1 << 0,
     CPU_CONVOLUTION = 1 << 1,
     CPU_SORT = 1 << 2,
+    CPU_NATIVE = 1 << 3,
 };
 
 typedef struct cpu_processor {

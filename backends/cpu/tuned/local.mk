@@ -28,6 +28,7 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/fusion/apart.c \
 	backends/cpu/tuned/fusion/box.c \
 	backends/cpu/tuned/fusion/box.h \
+	backends/cpu/tuned/fusion/chains.c \
 	backends/cpu/tuned/fusion/combine.c \
 	backends/cpu/tuned/fusion/facts.c \
 	backends/cpu/tuned/fusion/gather.c \
@@ -46,6 +47,12 @@ tenon_cpu_la_SOURCES = \
 	backends/cpu/tuned/fusion/traffic.c \
 	backends/cpu/tuned/loops.h \
 	backends/cpu/tuned/memory.c \
+	backends/cpu/tuned/native/assembler.c \
+	backends/cpu/tuned/native/assembler.h \
+	backends/cpu/tuned/native/function.c \
+	backends/cpu/tuned/native/function.h \
+	backends/cpu/tuned/native/instructions.c \
+	backends/cpu/tuned/native/instructions.h \
 	backends/cpu/tuned/onednn.c \
 	backends/cpu/tuned/onednn.h \
 	backends/cpu/tuned/plugin.c \

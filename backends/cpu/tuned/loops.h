@@ -17,6 +17,8 @@ enum {
     CPU_OP_NOT_EQUAL,
     CPU_OP_LESS,
     CPU_OP_LESS_OR_EQUAL,
+    CPU_OP_ROTATE,            /* to the left, by a count below 32 */
+    CPU_OP_WIDE_MULTIPLY_ADD, /* of f32: a * b + c in f64, and then rounded to f32 */
     CPU_OP_TO_I32,
     CPU_OP_TO_U32,
     CPU_OP_TO_I64,
@@ -69,6 +71,10 @@ typedef void cpu_load_loop(char *target, ptrdiff_t pitch, const cpu_matrix *sour
                            int64_t columns);
 typedef void cpu_store_loop(const cpu_matrix *target, const cpu_lanes *source, int64_t rows,
                             int64_t columns);
+
+/* Each element is `first` plus the steps to its row and its column, and wraps. */
+typedef void cpu_count_loop(const cpu_lanes *out, int64_t first, int64_t row_step,
+                            int64_t column_step, int64_t rows, int64_t blocks);
 
 /* A reducer keeps totals, in blocks of a type that may be wider than the values'. */
 typedef struct cpu_reducer {
@@ -154,8 +160,10 @@ typedef void cpu_thin_loop(float *sums, const float *a, const cpu_matrix *b, int
 
 typedef struct cpu_loops {
     const char *name;
+    int native_bytes; /* of a vector, if chains can be machine code beside these loops; else 0 */
     cpu_map_loop *map[CPU_OP_COUNT][CPU_TYPE_COUNT]; /* by the machine type of the last operand */
     const cpu_compound *compounds;                   /* the best first; ends with an op of 0 */
+    cpu_count_loop *count_up[2];                     /* in 32 bits, and in 64 */
     cpu_reducer reduce[TN_COMBINE_OR + 1][CPU_TYPE_COUNT];
     cpu_reducer sum_squares; /* of f32 */
     const cpu_scanner *scan[TN_COMBINE_OR + 1][CPU_TYPE_COUNT];

@@ -78,7 +78,7 @@ static tn_code open_device(int32_t index, const tn_open_options *options,
     if (code != TN_OK) {
         return code;
     }
-    static const char *const features[] = {"onednn", "convolution", "sort", NULL};
+    static const char *const features[] = {"onednn", "convolution", "sort", "machine-code", NULL};
     uint32_t disabled;
     code = tn_read_disabled(cpu_host, "TENON_CPU_DISABLE", features, &disabled);
     if (code != TN_OK) {

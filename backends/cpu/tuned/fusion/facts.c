@@ -71,13 +71,20 @@ static bool is_constant(const cpu_fact *fact) {
 }
 
 static bool is_index_type(tn_dtype dtype) {
-    return dtype == TN_I32 || dtype == TN_U32 || dtype == TN_I64;
+    return dtype == TN_I32 || dtype == TN_U32 || dtype == TN_I64 || dtype == TN_U64;
 }
 
 static bool fits(tn_dtype dtype, const cpu_affine *value) {
-    return dtype == TN_I64 ||
-           (dtype == TN_I32 ? value->least >= INT32_MIN && value->most <= INT32_MAX
-                            : value->least >= 0 && value->most <= UINT32_MAX);
+    if (tn_dtype_is_unsigned(dtype)) {
+        return value->least >= 0 && (dtype == TN_U64 || value->most <= UINT32_MAX);
+    }
+    return dtype == TN_I64 || (value->least >= INT32_MIN && value->most <= INT32_MAX);
+}
+
+/* Whether a shift leaves nothing, as when it takes the upper word of a counter. */
+static bool shifts_all_out(const cpu_fact *value, const cpu_fact *count) {
+    return is_constant(count) && count->affine.first >= 0 && count->affine.first < 64 &&
+           value->affine.least >= 0 && value->affine.most >> count->affine.first == 0;
 }
 
 /* Of an integer op whose operands are affine. */
@@ -95,6 +102,8 @@ static bool find_affine(const cpu_study *study, const tn_body_node *node, const 
         return is_constant(a)
                    ? set_sum(study, NULL, a->affine.first, &b->affine, out)
                    : is_constant(b) && set_sum(study, NULL, b->affine.first, &a->affine, out);
+    case TN_OP_SHIFT_RIGHT_LOGICAL:
+        return shifts_all_out(a, b) && set_sum(study, NULL, 0, &a->affine, out);
     default:
         return false;
     }
@@ -166,7 +175,8 @@ static void study_value(const cpu_study *study, const tn_body_node *node, const 
             set_constant(study, fact, (int64_t)(study->box.truths >> node->immediate & 1));
         }
     } else if (node->op == TN_OP_CONSTANT) {
-        if (node->dtype == TN_BOOL || is_index_type(node->dtype)) {
+        const bool is_huge = node->dtype == TN_U64 && node->immediate < 0;
+        if (node->dtype == TN_BOOL || (is_index_type(node->dtype) && !is_huge)) {
             set_constant(study, fact,
                          node->dtype == TN_I32 ? (int32_t)node->immediate : node->immediate);
         }

@@ -1,5 +1,6 @@
 /* The kernel for fusions, indexed or not: chooses tiles, parts and threads for each box. */
 #include "backends/cpu/tuned/fusion/plan.h"
+#include "backends/cpu/tuned/native/instructions.h"
 
 #include <stdlib.h>
 
@@ -24,7 +25,8 @@ static double estimate_cycles(const cpu_plan *plan, const cpu_code *code) {
                              value->op == TN_OP_LOAD || value->op == TN_OP_SCAN_AXIS;
         per_vector += value->op == TN_OP_PARAMETER || value->op == TN_OP_IOTA ? 2 : 0;
         if (value->axes & cpu_nest_swept_axes(&plan->nest)) {
-            per_vector += is_slow ? 10 : 1;
+            const bool chains = cpu_has_instructions(plan->native_bytes, value->op, value->type);
+            per_vector += is_slow ? 10 : chains ? 0.4 : 1;
         }
     }
     return per_vector * (double)plan->nest.points / 8;
@@ -36,7 +38,7 @@ static int64_t transient_bytes(const cpu_plan *plan) {
     int64_t bytes = 0;
     for (int32_t i = 0; i < plan->register_count; i++) {
         const cpu_register *each = &plan->registers[i];
-        if (each->transient && each->offset >= end) {
+        if (each->transient && !each->is_in_chain && each->offset >= end) {
             end = each->offset + each->bytes;
             bytes += each->bytes;
         }
@@ -136,23 +138,34 @@ typedef struct planned_box {
     cpu_plan plan;
 } planned_box;
 
+typedef struct planned_fusion {
+    planned_box *boxes;
+    void *code; /* of all their chains */
+    size_t code_bytes;
+} planned_fusion;
+
 static void release(tn_backend_device *device, void *state) {
     (void)device;
-    for (planned_box *box = state, *next; box; box = next) {
+    planned_fusion *fusion = state;
+    for (planned_box *box = fusion->boxes, *next; box; box = next) {
         next = box->next;
         free(box->plan.nest.streams);
         free(box->plan.steps);
         free(box->plan.section_starts);
         free(box->plan.registers);
         free(box->plan.constants);
+        free(box->plan.kept_lanes);
         free(box);
     }
+    x86_uninstall(fusion->code, fusion->code_bytes);
+    free(fusion);
 }
 
 typedef struct planner {
     tn_backend_device *device;
     tn_prepared *prepared;
     planned_box **end; /* of the list */
+    x86_code code;
 } planner;
 
 /* Narrows what `prepared` allows to what this box can bear too. */
@@ -168,11 +181,13 @@ static tn_code plan_box(cpu_study *study, void *context) {
     box->truths = study->box.truths;
     cpu_plan *plan = &box->plan;
     plan->operand_count = study->call->operand_count;
+    plan->native_bytes = self->code.vector_bytes;
     plan->first_partial = cpu_shared_totals_bytes(study);
     cpu_code code = {0};
     const bool made = cpu_nest_arrange(&plan->nest, study) &&
                       cpu_lower(&device->loops, study, &plan->nest, &code) &&
-                      cpu_pack_starts(&plan->nest, &code) && cpu_combine(&device->loops, &code) &&
+                      cpu_pack_starts(&plan->nest, &code) &&
+                      cpu_combine(&device->loops, plan->native_bytes, &code) &&
                       make_plan(device, plan, &code);
     cpu_code_free(&code);
     if (!made) {
@@ -183,27 +198,66 @@ static tn_code plan_box(cpu_study *study, void *context) {
         (uint64_t)cpu_max((int64_t)self->prepared->scratch_bytes,
                           plan->first_partial + partials * plan->partial_bytes);
     cpu_plan_traffic(plan, device);
+    if (!cpu_plan_write_chains(plan, &self->code)) {
+        return cpu_out_of_memory();
+    }
+    if (plan->threads == 1) {
+        plan->kept_lanes =
+            calloc(1, sizeof(cpu_kept_lanes) + (size_t)plan->register_count * sizeof(cpu_lanes));
+    }
     allow_aliases(plan, study->call->result_count, self->prepared->may_alias);
     return cpu_reserve_workspace(device, (size_t)plan->workspace_bytes);
 }
 
-static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepared *out_prepared) {
+/* TN_UNAVAILABLE, with no message, if the system does not let its machine code run. */
+static tn_code plan_fusion(tn_backend_device *device, const tn_call *call, planned_fusion *fusion,
+                           tn_prepared *out_prepared) {
     const int64_t parameters = call->operand_count - tn_call_int(call, "tables");
     for (int32_t i = 0; i < call->result_count; i++) {
         out_prepared->may_alias[i] = parameters < 64 ? (UINT64_C(1) << parameters) - 1 : UINT64_MAX;
     }
-    planned_box *boxes = NULL;
-    planner self = {.device = device, .prepared = out_prepared, .end = &boxes};
+    planner self = {
+        .device = device,
+        .prepared = out_prepared,
+        .end = &fusion->boxes,
+        .code.vector_bytes = device->disabled & CPU_NATIVE ? 0 : device->loops.native_bytes,
+    };
     cpu_study study;
-    const tn_code code = cpu_study_init(&study, call) ? cpu_visit_boxes(&study, plan_box, &self)
-                                                      : cpu_out_of_memory();
+    tn_code code = cpu_study_init(&study, call) ? cpu_visit_boxes(&study, plan_box, &self)
+                                                : cpu_out_of_memory();
     cpu_study_free(&study);
-    if (code != TN_OK) {
-        release(device, boxes);
-        return code;
+    if (code == TN_OK && self.code.size > 0) {
+        fusion->code = x86_install(&self.code);
+        fusion->code_bytes = self.code.size;
+        code = fusion->code ? TN_OK : TN_UNAVAILABLE;
     }
-    out_prepared->state = boxes;
-    return TN_OK;
+    free(self.code.bytes);
+    for (planned_box *box = fusion->boxes; box; box = box->next) {
+        box->plan.code = fusion->code;
+    }
+    return code;
+}
+
+static tn_code prepare(tn_backend_device *device, const tn_call *call, tn_prepared *out_prepared) {
+    tn_code code;
+    do {
+        planned_fusion *fusion = calloc(1, sizeof *fusion);
+        if (!fusion) {
+            return cpu_out_of_memory();
+        }
+        code = plan_fusion(device, call, fusion, out_prepared);
+        if (code == TN_OK) {
+            out_prepared->state = fusion;
+            return TN_OK;
+        }
+        release(device, fusion);
+        if (code == TN_UNAVAILABLE) {
+            cpu_host->log(TN_LOG_INFO,
+                          "cpu: going on without machine code, which may not run here");
+            device->disabled |= CPU_NATIVE;
+        }
+    } while (code == TN_UNAVAILABLE);
+    return code;
 }
 
 static bool has_its_flags(const planned_box *box, const tn_call *call) {
@@ -217,7 +271,8 @@ static bool has_its_flags(const planned_box *box, const tn_call *call) {
 }
 
 static tn_code launch(tn_backend_device *device, const tn_call *call, void *state) {
-    for (const planned_box *box = state; box; box = box->next) {
+    const planned_fusion *fusion = state;
+    for (const planned_box *box = fusion->boxes; box; box = box->next) {
         if (has_its_flags(box, call)) {
             cpu_plan_run(device, &box->plan, call);
         }

@@ -73,6 +73,7 @@ static int32_t apply(lowering *self, int32_t op, tn_dtype type, const int32_t *o
                      int32_t count) {
     cpu_value value = {
         .op = op,
+        .type = type,
         .width = result_width(op, type),
         .operand_count = count,
         .loop = self->loops->map[op][type],

@@ -5,7 +5,8 @@
 #include "backends/cpu/tuned/fusion/nest.h"
 
 typedef struct cpu_value {
-    int32_t op; /* PARAMETER, CONSTANT, IOTA, LOAD, REDUCE_AXIS, SCAN_AXIS or a machine op */
+    int32_t op;    /* PARAMETER, CONSTANT, IOTA, LOAD, REDUCE_AXIS, SCAN_AXIS or a machine op */
+    tn_dtype type; /* under which `loop` is listed; 0 for a compound */
     int32_t width;
     int32_t operand_count;
     int32_t operands[CPU_MOST_SOURCES];
@@ -35,7 +36,8 @@ bool cpu_lower(const cpu_loops *loops, const cpu_study *study, const cpu_nest *n
                cpu_code *out_code);
 /* Gives the gathers of rows packed copies of their starts, where it can. */
 bool cpu_pack_starts(const cpu_nest *nest, cpu_code *code);
-bool cpu_combine(const cpu_loops *loops, cpu_code *code);
+/* `native_bytes` is as in cpu_plan. What chains can do is left to them. */
+bool cpu_combine(const cpu_loops *loops, int native_bytes, cpu_code *code);
 void cpu_code_free(cpu_code *code);
 
 #endif

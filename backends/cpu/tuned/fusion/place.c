@@ -50,13 +50,15 @@ static void place_step(placer *self, int32_t position) {
     const cpu_step *step = &plan->steps[position];
     for (int32_t i = 0; i < step->source_count; i++) {
         const int32_t source = step->sources[i];
-        if (plan->registers[source].transient && self->last_use[source] == position) {
+        if (plan->registers[source].transient && !plan->registers[source].is_in_chain &&
+            self->last_use[source] == position) {
             self->last_use[source] = -1;
             self->spare[self->spare_count++] = source;
         }
     }
     if (step->kind == CPU_STEP_STORE || step->kind == CPU_STEP_AIM ||
-        step->kind == CPU_STEP_RECALL || step->kind == CPU_STEP_FOLD) {
+        step->kind == CPU_STEP_RECALL || step->kind == CPU_STEP_FOLD ||
+        plan->registers[step->target].is_in_chain) {
         return;
     }
     cpu_register *target = &plan->registers[step->target];

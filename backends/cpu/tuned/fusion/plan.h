@@ -7,9 +7,11 @@
 #define TENON_CPU_PLAN_H
 
 #include "backends/cpu/tuned/fusion/lower.h"
+#include "backends/cpu/tuned/native/assembler.h"
 
 typedef enum cpu_step_kind {
     CPU_STEP_MAP,
+    CPU_STEP_CHAIN,  /* several MAP steps as one function of machine code */
     CPU_STEP_LOAD,   /* points the register at the operand's memory where it can, else copies */
     CPU_STEP_AIM,    /* points the register at the result's memory where it can */
     CPU_STEP_STORE,  /* copies the register to the result, unless it is there already */
@@ -21,6 +23,8 @@ typedef enum cpu_step_kind {
     CPU_STEP_FOLD,
     CPU_STEP_FINISH,
 } cpu_step_kind;
+
+typedef void cpu_chain_function(const cpu_lanes *lanes, int64_t rows, int64_t row_bytes);
 
 typedef struct cpu_step {
     cpu_step_kind kind;
@@ -36,6 +40,10 @@ typedef struct cpu_step {
     int32_t sources[CPU_MOST_SOURCES];
     int32_t source_count;
     int32_t stream;
+    int32_t op; /* MAP: as in cpu_value */
+    tn_dtype type;
+    int32_t chain_length; /* if it is the first step of a chain; else 0 */
+    size_t entries[2];    /* CHAIN: where its function lies in the code, and its bypassing one */
     cpu_map_loop *loop;
     const cpu_reducer *reducer;
     const cpu_scanner *scanner;
@@ -52,12 +60,15 @@ typedef struct cpu_register {
     bool kept;      /* from one sweep to another, for all of the group's tiles */
     bool transient; /* its memory is free for others after its last use */
     bool is_constant;
-    int64_t bits;   /* of a constant */
-    int64_t offset; /* in the workspace, or among the constants */
-    int64_t bytes;  /* for one tile */
+    bool is_in_chain;     /* it lives within one chain, and so has no memory */
+    bool bypasses_caches; /* when its chain runs from its bypassing entry */
+    int64_t bits;         /* of a constant */
+    int64_t offset;       /* in the workspace, or among the constants */
+    int64_t bytes;        /* for one tile */
     ptrdiff_t step;
     ptrdiff_t pitch;
-    int64_t partial_offset; /* of totals, in a part's share of the scratch */
+    int32_t request_distance; /* unless it is 0, a chain requests the memory this far ahead */
+    int64_t partial_offset;   /* of totals, in a part's share of the scratch */
 } cpu_register;
 
 enum { CPU_SHARES = 1024, CPU_MOST_LOOKAHEADS = 12 };
@@ -70,9 +81,16 @@ typedef struct cpu_lookahead {
     int64_t lines;
 } cpu_lookahead;
 
+typedef struct cpu_kept_lanes {
+    const char *workspace; /* that they point into */
+    cpu_lanes lanes[];
+} cpu_kept_lanes;
+
 typedef struct cpu_plan {
     cpu_nest nest;
     int32_t operand_count;
+    int native_bytes; /* of a vector in the machine code of chains; 0 for no chains */
+    const char *code;
     cpu_step *steps;
     int32_t step_count;
     int32_t *section_starts;
@@ -87,11 +105,15 @@ typedef struct cpu_plan {
     int64_t first_partial; /* in the scratch */
     int64_t workspace_bytes;
     int32_t threads;
+    /* A plan for one thread keeps its table of lanes, since filling that would be much of a tiny
+     * launch. It is filled again when the workspace moves. */
+    cpu_kept_lanes *kept_lanes;
     cpu_lookahead lookaheads[CPU_MOST_LOOKAHEADS];
     int32_t lookahead_count;
     /* The streams of gathers whose rows are requested in the same way, going by their guides. */
     int32_t far_gathers[CPU_MOST_LOOKAHEADS];
     int32_t far_gather_count;
+    uint64_t chain_bypasses; /* a bit for each result that its chain can write past the caches */
 } cpu_plan;
 
 enum { CPU_UNIFORM_SECTION = 0 };
@@ -104,11 +126,29 @@ static inline int32_t cpu_sweep_section(int32_t sweep) {
     return 2 + 2 * sweep;
 }
 
+static inline bool cpu_step_reads(const cpu_step *step, int32_t source) {
+    for (int32_t i = 0; i < step->source_count; i++) {
+        if (step->sources[i] == source) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* How many steps it stands for: all of its chain, or itself. */
+static inline int32_t cpu_step_span(const cpu_step *step) {
+    return step->chain_length ? step->chain_length : 1;
+}
+
 /* Writes the steps and registers anew. With `keep`, values that a later sweep needs are kept rather
  * than computed again. These return false when memory has run out. */
 bool cpu_plan_schedule(cpu_plan *plan, const cpu_code *code, bool keep);
+/* A part of that. It orders the steps so that those of each chain follow each other. */
+bool cpu_plan_form_chains(cpu_plan *plan);
 /* Gives the registers their memory, for the nest's present tiles. */
 bool cpu_plan_place(cpu_plan *plan);
+/* Once they are placed, makes one step of each chain and appends its function to `code`. */
+bool cpu_plan_write_chains(cpu_plan *plan, x86_code *code);
 
 /* Chooses the lookaheads, and the results that bypass the caches. */
 void cpu_plan_traffic(cpu_plan *plan, const tn_backend_device *device);

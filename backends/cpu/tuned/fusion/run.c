@@ -21,8 +21,10 @@ typedef struct cursor {
     int64_t tile; /* within the sweep */
     int64_t rows;
     int64_t columns;
+    bool is_only_tile;
     bool stores;        /* whether this part writes the results of stages */
     uint64_t bypassing; /* a bit for each of the first results that bypasses the caches */
+    bool chains_bypass;
     const char *ahead[CPU_MOST_LOOKAHEADS]; /* NULL for none */
     int64_t index[CPU_MOST_AXES];
     int32_t rows_ahead_count;
@@ -40,7 +42,7 @@ CPU_INLINE cpu_lanes home(const cursor *self, int32_t number) {
 
 CPU_INLINE int64_t stream_offset(const cursor *self, const cpu_stream *stream) {
     uint64_t offset = (uint64_t)stream->origin;
-    for (int32_t axis = 0; axis < self->plan->nest.rank; axis++) {
+    for (int32_t axis = 0; !self->is_only_tile && axis < self->plan->nest.rank; axis++) {
         offset += (uint64_t)self->index[axis] * (uint64_t)stream->strides[axis];
     }
     return (int64_t)offset;
@@ -155,7 +157,9 @@ CPU_INLINE bool bypasses(const cursor *self, int32_t stream) {
 }
 
 CPU_INLINE void aim(const cursor *self, const cpu_step *step) {
-    bool in_place = has_whole_blocks(self) && !bypasses(self, step->stream);
+    const bool is_left_to_chain =
+        self->chains_bypass && self->plan->registers[step->target].bypasses_caches;
+    bool in_place = has_whole_blocks(self) && (is_left_to_chain || !bypasses(self, step->stream));
     for (uint64_t later = step->later_reads; later && in_place; later &= later - 1) {
         in_place = view_base(self, __builtin_ctzll(later)) != stream_base(self, step->stream);
     }
@@ -165,10 +169,13 @@ CPU_INLINE void aim(const cursor *self, const cpu_step *step) {
 CPU_INLINE void store(const cursor *self, const cpu_step *step) {
     const cpu_matrix tile = stream_tile(self, step->stream);
     const cpu_lanes *source = &self->lanes[step->sources[0]];
+    if (source->data == tile.data) {
+        return;
+    }
     if (bypasses(self, step->stream) && has_whole_blocks(self) &&
         (uintptr_t)tile.data % CPU_CACHE_LINE == 0) {
         self->job->loops->store_past_caches(&tile, source, self->rows, self->columns);
-    } else if (source->data != tile.data && self->stores) {
+    } else if (self->stores) {
         self->job->loops->store[tile.dtype](&tile, source, step_rows(self, step),
                                             step->has_columns ? self->columns : 1);
     }
@@ -177,25 +184,11 @@ CPU_INLINE void store(const cursor *self, const cpu_step *step) {
 static void count_up(const cursor *self, const cpu_step *step) {
     const cpu_nest *nest = &self->plan->nest;
     const cpu_stream *stream = &nest->streams[step->stream];
-    const cpu_lanes *target = &self->lanes[step->target];
-    const uint64_t along =
-        (uint64_t)stream->strides[step->is_packed ? nest->row_axis : nest->column_axis];
-    const uint32_t columns = (uint32_t)step_blocks(self, step) * CPU_LANES;
-    uint64_t first = (uint64_t)stream_offset(self, stream);
-    for (int64_t row = 0; row < step_rows(self, step); row++) {
-        char *line = target->data + row * target->pitch;
-        if (self->plan->registers[step->target].width == sizeof(uint64_t)) {
-            for (uint32_t column = 0; column < columns; column++) {
-                ((uint64_t *)line)[column] = first + column * along;
-            }
-        } else {
-#pragma omp simd
-            for (int32_t column = 0; column < (int32_t)columns; column++) {
-                ((uint32_t *)line)[column] = (uint32_t)first + (uint32_t)column * (uint32_t)along;
-            }
-        }
-        first += (uint64_t)stream->strides[nest->row_axis];
-    }
+    const int32_t along = step->is_packed ? nest->row_axis : nest->column_axis;
+    const bool is_wide = self->plan->registers[step->target].width == sizeof(uint64_t);
+    self->job->loops->count_up[is_wide](&self->lanes[step->target], stream_offset(self, stream),
+                                        stream->strides[nest->row_axis], stream->strides[along],
+                                        step_rows(self, step), step_blocks(self, step));
 }
 
 /* Totals have a block for each row, or one row of blocks, but never both. */
@@ -277,6 +270,11 @@ static void run_steps(const cursor *self, const cpu_step *step, const cpu_step *
             continue;
         }
         switch (step->kind) {
+        case CPU_STEP_CHAIN:
+            ((cpu_chain_function *)(self->plan->code + step->entries[self->chains_bypass]))(
+                lanes, step_rows(self, step),
+                step_blocks(self, step) * CPU_LANES * (int64_t)sizeof(float));
+            break;
         case CPU_STEP_LOAD:
             load(self, step);
             break;
@@ -432,23 +430,47 @@ static uint64_t choose_bypassing(const cursor *self) {
     return results;
 }
 
+static bool may_chains_bypass(const cursor *self) {
+    const uint64_t results = self->plan->chain_bypasses;
+    bool may = results != 0 && (self->bypassing & results) == results;
+    for (uint64_t rest = results; may && rest; rest &= rest - 1) {
+        const char *base = stream_base(self, self->plan->operand_count + __builtin_ctzll(rest));
+        may = (uintptr_t)base % CPU_CACHE_LINE == 0;
+    }
+    return may;
+}
+
+/* Steps that move a register do so anew for each tile, so a kept table needs no resetting. */
+CPU_INLINE void find_lanes(cursor *self) {
+    cpu_kept_lanes *kept = self->plan->kept_lanes;
+    self->lanes = kept ? kept->lanes : (cpu_lanes *)self->workspace;
+    if (kept && kept->workspace == self->workspace) {
+        return;
+    }
+    for (int32_t i = 0; i < self->plan->register_count; i++) {
+        self->lanes[i] = home(self, i);
+    }
+    if (kept) {
+        kept->workspace = self->workspace;
+    }
+}
+
 static void run_parts(const void *context, char *workspace, int64_t begin, int64_t end) {
     cursor self;
     self.job = context;
     self.plan = self.job->plan;
     self.workspace = workspace;
-    self.lanes = (cpu_lanes *)workspace;
     const cpu_plan *plan = self.plan;
-    for (int32_t i = 0; i < plan->register_count; i++) {
-        self.lanes[i] = home(&self, i);
-    }
+    find_lanes(&self);
     self.group = begin > 0 ? begin / plan->parts : 0;
     self.tile = 0;
+    self.is_only_tile = plan->nest.groups == 1 && plan->nest.sweep_tiles == 1;
     seek(&self, 0, plan->nest.first_swept, self.group);
     seek(&self, plan->nest.first_swept, plan->nest.rank, 0);
     measure_tile(&self);
     self.stores = false;
-    self.bypassing = choose_bypassing(&self);
+    self.bypassing = self.is_only_tile ? 0 : choose_bypassing(&self);
+    self.chains_bypass = may_chains_bypass(&self);
     run_section(&self, CPU_UNIFORM_SECTION);
     int64_t part = begin - self.group * plan->parts;
     for (int64_t item = begin; item < end; item++) {
@@ -467,6 +489,10 @@ static void run_parts(const void *context, char *workspace, int64_t begin, int64
 void cpu_plan_run(const tn_backend_device *device, const cpu_plan *plan, const tn_call *call) {
     job whole = {.loops = &device->loops, .plan = plan, .call = call, .sweep = ALL_SWEEPS};
     const int64_t items = plan->nest.groups * plan->parts;
+    if (items == 1) {
+        run_parts(&whole, device->workspaces, 0, 1);
+        return;
+    }
     if (plan->parts == 1 || plan->partial_bytes == 0) {
         cpu_parallel(device, plan->threads, items, run_parts, &whole);
         return;

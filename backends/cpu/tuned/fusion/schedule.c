@@ -110,6 +110,8 @@ static void add_computation(scheduler *self, int32_t index) {
     }
     cpu_step *step = add_step(self, CPU_STEP_MAP, value->axes, state->current);
     step->stream = value->stream;
+    step->op = value->op;
+    step->type = value->type;
     step->loop = value->loop;
     step->reducer = value->reducer;
     if (value->op == TN_OP_PARAMETER) {
@@ -287,13 +289,13 @@ static void settle_aims(cpu_plan *plan) {
     plan->step_count = count;
 }
 
-static bool reads(const cpu_step *step, int32_t source) {
-    for (int32_t i = 0; i < step->source_count; i++) {
-        if (step->sources[i] == source) {
-            return true;
-        }
+/* The step that computes what an AIM has pointed at its result. */
+static int32_t find_aimed(const cpu_plan *plan, int32_t aim) {
+    int32_t position = aim + 1;
+    while (plan->steps[position].target != plan->steps[aim].target) {
+        position++;
     }
-    return false;
+    return position;
 }
 
 /* Tells each AIM which operands are still read once its value has been computed. A result that is
@@ -305,11 +307,11 @@ static void mark_hazards(cpu_plan *plan, int32_t begin, int32_t end) {
             continue;
         }
         int32_t last_read = end - 1;
-        while (last_read > load && !reads(&plan->steps[last_read], step->target)) {
+        while (last_read > load && !cpu_step_reads(&plan->steps[last_read], step->target)) {
             last_read--;
         }
         for (int32_t aim = begin; aim + 1 < last_read; aim++) {
-            if (plan->steps[aim].kind == CPU_STEP_AIM) {
+            if (plan->steps[aim].kind == CPU_STEP_AIM && find_aimed(plan, aim) < last_read) {
                 plan->steps[aim].later_reads |= UINT64_C(1) << step->stream;
             }
         }
@@ -353,6 +355,9 @@ static bool write_sections(scheduler *self) {
         plan->section_starts[section + 1] = plan->step_count;
     }
     settle_aims(plan);
+    if (plan->native_bytes && !cpu_plan_form_chains(plan)) {
+        return false;
+    }
     for (int32_t sweep = 0; sweep < plan->sweep_count; sweep++) {
         const int32_t *starts = &plan->section_starts[cpu_sweep_section(sweep)];
         mark_hazards(plan, starts[0], starts[1]);

@@ -1,5 +1,6 @@
 /* Keeps memory busy while a large fusion computes. */
 #include "backends/cpu/tuned/fusion/plan.h"
+#include "backends/cpu/tuned/native/instructions.h"
 
 static int64_t covered_bytes(const cpu_nest *nest, const cpu_stream *stream) {
     int64_t bytes = stream->element_bytes;
@@ -31,7 +32,9 @@ static int32_t next_axis(const cpu_plan *plan) {
 }
 
 static int32_t weight(const cpu_step *step) {
-    return step->kind == CPU_STEP_MAP || step->kind == CPU_STEP_FOLD || step->kind == CPU_STEP_SCAN;
+    return step->chain_length > 0 ? step->chain_length / 2
+                                  : step->kind == CPU_STEP_MAP || step->kind == CPU_STEP_FOLD ||
+                                        step->kind == CPU_STEP_SCAN;
 }
 
 /* Shares the requests out among the steps that compute: over all sweeps, or anew in each. */
@@ -41,7 +44,8 @@ static void share_requests(cpu_plan *plan, int32_t first_sweep, int32_t end_swee
         int32_t done = 0;
         for (int32_t sweep = first_sweep; sweep < end_sweep; sweep++) {
             const int32_t *starts = &plan->section_starts[cpu_sweep_section(sweep)];
-            for (cpu_step *step = plan->steps + starts[0]; step < plan->steps + starts[1]; step++) {
+            for (cpu_step *step = plan->steps + starts[0]; step < plan->steps + starts[1];
+                 step += cpu_step_span(step)) {
                 if (total > 0 && weight(step)) {
                     step->first_share = (int16_t)(done * CPU_SHARES / total);
                     step->end_share = (int16_t)((done + weight(step)) * CPU_SHARES / total);
@@ -71,6 +75,94 @@ static bool gathers_far_rows(const cpu_nest *nest, const cpu_stream *table, int6
            table->strides[nest->column_axis] == 1 &&
            nest->streams[table->guide].axes == UINT64_C(1) << nest->row_axis &&
            nest->tile[nest->column_axis] >= nest->extents[nest->column_axis];
+}
+
+/* Whether no step takes long enough for memory to arrive meanwhile. */
+static bool has_only_simple_steps(const cpu_plan *plan) {
+    const int32_t *starts = &plan->section_starts[cpu_sweep_section(0)];
+    for (const cpu_step *step = plan->steps + starts[0]; step < plan->steps + starts[1]; step++) {
+        if (step->kind == CPU_STEP_SCAN ||
+            (step->kind == CPU_STEP_MAP &&
+             !cpu_has_instructions(plan->native_bytes, step->op, step->type))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool is_used_by_chain(const cpu_plan *plan, int32_t number) {
+    for (int32_t i = 0, end = 0; i < plan->step_count; i++) {
+        const cpu_step *step = &plan->steps[i];
+        end = step->chain_length ? i + step->chain_length : end;
+        if (i < end && (step->target == number || cpu_step_reads(step, number))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The register that points at the stream's memory, or -1. */
+static int32_t find_pointing(const cpu_plan *plan, int32_t stream) {
+    for (int32_t i = 0; i < plan->step_count; i++) {
+        const cpu_step *step = &plan->steps[i];
+        if (step->stream == stream && step->direct &&
+            (step->kind == CPU_STEP_LOAD || step->kind == CPU_STEP_AIM)) {
+            return step->target;
+        }
+    }
+    return -1;
+}
+
+/* Requests made before a chain would come all at once, so its own loop makes them. */
+static void hand_requests_to_chain(cpu_plan *plan) {
+    int32_t left = 0;
+    for (int32_t i = 0; i < plan->lookahead_count; i++) {
+        const cpu_lookahead each = plan->lookaheads[i];
+        const int32_t number = find_pointing(plan, each.stream);
+        if (number < 0 || !is_used_by_chain(plan, number) ||
+            each.distance != (int32_t)each.distance) {
+            plan->lookaheads[left++] = each;
+        } else if (!plan->nest.streams[each.stream].bypasses_caches) {
+            plan->registers[number].request_distance = (int32_t)each.distance;
+        }
+    }
+    plan->lookahead_count = left;
+}
+
+/* Whether the register is made by a chain and then only stored. */
+static bool is_only_stored(const cpu_plan *plan, int32_t number) {
+    int32_t maker_end = 0;
+    for (int32_t i = 0, end = 0; i < plan->step_count; i++) {
+        const cpu_step *step = &plan->steps[i];
+        end = step->chain_length ? i + step->chain_length : end;
+        maker_end = i < end && step->target == number ? end : maker_end;
+        if (i >= maker_end && step->kind != CPU_STEP_STORE && cpu_step_reads(step, number)) {
+            return false;
+        }
+    }
+    return maker_end > 0;
+}
+
+static bool has_whole_lines(const cpu_nest *nest, const cpu_stream *stream) {
+    bool has = stream->origin % CPU_LANES == 0;
+    for (int32_t axis = 0; axis < nest->rank; axis++) {
+        has &= axis == nest->column_axis || stream->strides[axis] % CPU_LANES == 0;
+    }
+    return has;
+}
+
+/* Memory is fastest when reads and writes flow together, so a chain writes past the caches itself.
+ */
+static void hand_bypasses_to_chains(cpu_plan *plan) {
+    for (int32_t i = 0; i < cpu_min(plan->nest.result_count, 64); i++) {
+        const int32_t number = plan->operand_count + i;
+        const cpu_stream *stream = &plan->nest.streams[number];
+        const int32_t aimed = stream->bypasses_caches ? find_pointing(plan, number) : -1;
+        if (aimed >= 0 && is_only_stored(plan, aimed) && has_whole_lines(&plan->nest, stream)) {
+            plan->registers[aimed].bypasses_caches = true;
+            plan->chain_bypasses |= UINT64_C(1) << i;
+        }
+    }
 }
 
 void cpu_plan_traffic(cpu_plan *plan, const tn_backend_device *device) {
@@ -103,6 +195,10 @@ void cpu_plan_traffic(cpu_plan *plan, const tn_backend_device *device) {
             plan->far_gathers[plan->far_gather_count++] = i;
         }
     }
+    if (plan->sweep_count == 1 && has_only_simple_steps(plan)) {
+        hand_requests_to_chain(plan);
+    }
+    hand_bypasses_to_chains(plan);
     const bool requests = plan->lookahead_count > 0 || plan->far_gather_count > 0;
     const int32_t together = plan->parts == 1 ? plan->sweep_count : 1;
     for (int32_t sweep = 0; requests && sweep < plan->sweep_count; sweep += together) {

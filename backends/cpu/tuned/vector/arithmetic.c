@@ -63,10 +63,28 @@ static bool is_selected_already(const cpu_lanes *out, const cpu_lanes *condition
         }                                                                                          \
     }
 
+#define COUNT_UP(word)                                                                             \
+    static void count_up_##word(const cpu_lanes *out, int64_t first, int64_t row_step,             \
+                                int64_t column_step, int64_t rows, int64_t blocks) {               \
+        for (int64_t row = 0; row < rows; row++) {                                                 \
+            word *results = (word *)(out->data + row * out->pitch);                                \
+            word start = (word)first + (word)row * (word)row_step;                                 \
+            for (int64_t block = 0; block < blocks; block++, results += CPU_LANES) {               \
+                EACH_LANE(lane) {                                                                  \
+                    results[lane] = start + (word)lane * (word)column_step;                        \
+                }                                                                                  \
+                start += CPU_LANES * (word)column_step;                                            \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+COUNT_UP(u32)
+COUNT_UP(u64)
 FLOAT_LOOPS(f32, fabsf)
 FLOAT_LOOPS(f64, fabs)
 INTEGER_LOOPS(i32, u32, 32)
 INTEGER_LOOPS(i64, u64, 64)
+BINARY(rotate_u32, u32, u32, a << b | a >> (-b & 31))
 
 /* `wrapping` is the type whose loops serve where the sign makes no difference. */
 #define NUMBER_ENTRIES(dtype, type, wrapping, word)                                                \
@@ -95,7 +113,10 @@ void ISA(cpu_fill_arithmetic)(cpu_loops *loops) {
         INTEGER_ENTRIES(TN_U32, u32, u32)
         INTEGER_ENTRIES(TN_I64, i64, u64)
         INTEGER_ENTRIES(TN_U64, u64, u64)
+        {CPU_OP_ROTATE, TN_U32, rotate_u32},
     };
     /* clang-format on */
     ADD_ENTRIES(loops, entries)
+    loops->count_up[0] = count_up_u32;
+    loops->count_up[1] = count_up_u64;
 }

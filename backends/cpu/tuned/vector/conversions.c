@@ -47,6 +47,9 @@ UNARY(f64_to_odd, f32, f64, narrow_to_odd(a))
 UNARY(u64_to_odd, f64, u64, widen_to_odd(a))
 UNARY(i64_to_odd, f64, i64, a < 0 ? -widen_to_odd(-(u64)a) : widen_to_odd((u64)a))
 
+/* The product is exact, so fusing it with the sum changes nothing. */
+TERNARY(wide_multiply_add, f32, f32, (f32)multiply_add_wide(a, b, c))
+
 #define HALF_LOOPS(half)                                                                           \
     UNARY(decode_##half, f32, u32, half##_decode(a))                                               \
     UNARY(encode_##half, u32, f32, half##_encode(a))                                               \
@@ -57,25 +60,44 @@ HALF_LOOPS(bf16)
 
 void ISA(cpu_fill_conversions)(cpu_loops *loops) {
     static const map_entry entries[] = {
-        {CPU_OP_TO_I32, TN_F32, f32_to_i32},     {CPU_OP_TO_I32, TN_F64, f64_to_i32},
-        {CPU_OP_TO_U32, TN_F32, f32_to_u32},     {CPU_OP_TO_U32, TN_F64, f64_to_u32},
-        {CPU_OP_TO_I64, TN_F32, f32_to_i64},     {CPU_OP_TO_I64, TN_F64, f64_to_i64},
-        {CPU_OP_TO_U64, TN_F32, f32_to_u64},     {CPU_OP_TO_U64, TN_F64, f64_to_u64},
-        {CPU_OP_TO_F32, TN_I32, i32_to_f32},     {CPU_OP_TO_F64, TN_I32, i32_to_f64},
-        {CPU_OP_TO_F32, TN_U32, u32_to_f32},     {CPU_OP_TO_F64, TN_U32, u32_to_f64},
-        {CPU_OP_TO_F32, TN_I64, i64_to_f32},     {CPU_OP_TO_F64, TN_I64, i64_to_f64},
-        {CPU_OP_TO_F32, TN_U64, u64_to_f32},     {CPU_OP_TO_F64, TN_U64, u64_to_f64},
-        {CPU_OP_TO_F32, TN_F64, f64_to_f32},     {CPU_OP_TO_F64, TN_F32, f32_to_f64},
-        {CPU_OP_TO_I64, TN_I32, i32_to_i64},     {CPU_OP_TO_U64, TN_I32, i32_to_i64},
-        {CPU_OP_TO_I64, TN_U32, u32_to_u64},     {CPU_OP_TO_U64, TN_U32, u32_to_u64},
-        {CPU_OP_TO_I32, TN_I64, u64_to_u32},     {CPU_OP_TO_U32, TN_I64, u64_to_u32},
-        {CPU_OP_TO_I32, TN_U64, u64_to_u32},     {CPU_OP_TO_U32, TN_U64, u64_to_u32},
-        {CPU_OP_TO_ODD_F64, TN_I64, i64_to_odd}, {CPU_OP_TO_ODD_F64, TN_U64, u64_to_odd},
-        {CPU_OP_TO_ODD_F64, TN_I32, i32_to_f64}, {CPU_OP_TO_ODD_F64, TN_U32, u32_to_f64},
-        {CPU_OP_TO_ODD_F32, TN_F64, f64_to_odd}, {CPU_OP_DECODE, TN_F16, decode_f16},
-        {CPU_OP_DECODE, TN_BF16, decode_bf16},   {CPU_OP_ENCODE, TN_F16, encode_f16},
-        {CPU_OP_ENCODE, TN_BF16, encode_bf16},   {CPU_OP_ROUND, TN_F16, round_f16},
+        {CPU_OP_TO_I32, TN_F32, f32_to_i32},
+        {CPU_OP_TO_I32, TN_F64, f64_to_i32},
+        {CPU_OP_TO_U32, TN_F32, f32_to_u32},
+        {CPU_OP_TO_U32, TN_F64, f64_to_u32},
+        {CPU_OP_TO_I64, TN_F32, f32_to_i64},
+        {CPU_OP_TO_I64, TN_F64, f64_to_i64},
+        {CPU_OP_TO_U64, TN_F32, f32_to_u64},
+        {CPU_OP_TO_U64, TN_F64, f64_to_u64},
+        {CPU_OP_TO_F32, TN_I32, i32_to_f32},
+        {CPU_OP_TO_F64, TN_I32, i32_to_f64},
+        {CPU_OP_TO_F32, TN_U32, u32_to_f32},
+        {CPU_OP_TO_F64, TN_U32, u32_to_f64},
+        {CPU_OP_TO_F32, TN_I64, i64_to_f32},
+        {CPU_OP_TO_F64, TN_I64, i64_to_f64},
+        {CPU_OP_TO_F32, TN_U64, u64_to_f32},
+        {CPU_OP_TO_F64, TN_U64, u64_to_f64},
+        {CPU_OP_TO_F32, TN_F64, f64_to_f32},
+        {CPU_OP_TO_F64, TN_F32, f32_to_f64},
+        {CPU_OP_TO_I64, TN_I32, i32_to_i64},
+        {CPU_OP_TO_U64, TN_I32, i32_to_i64},
+        {CPU_OP_TO_I64, TN_U32, u32_to_u64},
+        {CPU_OP_TO_U64, TN_U32, u32_to_u64},
+        {CPU_OP_TO_I32, TN_I64, u64_to_u32},
+        {CPU_OP_TO_U32, TN_I64, u64_to_u32},
+        {CPU_OP_TO_I32, TN_U64, u64_to_u32},
+        {CPU_OP_TO_U32, TN_U64, u64_to_u32},
+        {CPU_OP_TO_ODD_F64, TN_I64, i64_to_odd},
+        {CPU_OP_TO_ODD_F64, TN_U64, u64_to_odd},
+        {CPU_OP_TO_ODD_F64, TN_I32, i32_to_f64},
+        {CPU_OP_TO_ODD_F64, TN_U32, u32_to_f64},
+        {CPU_OP_TO_ODD_F32, TN_F64, f64_to_odd},
+        {CPU_OP_DECODE, TN_F16, decode_f16},
+        {CPU_OP_DECODE, TN_BF16, decode_bf16},
+        {CPU_OP_ENCODE, TN_F16, encode_f16},
+        {CPU_OP_ENCODE, TN_BF16, encode_bf16},
+        {CPU_OP_ROUND, TN_F16, round_f16},
         {CPU_OP_ROUND, TN_BF16, round_bf16},
+        {CPU_OP_WIDE_MULTIPLY_ADD, TN_F32, wide_multiply_add},
     };
     ADD_ENTRIES(loops, entries)
 }

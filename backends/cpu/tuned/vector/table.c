@@ -2,6 +2,7 @@
 
 void ISA(cpu_fill_loops)(cpu_loops *loops) {
     loops->name = ISA_NAME;
+    loops->native_bytes = VECTOR_BYTES >= 32 ? VECTOR_BYTES : 0;
     ISA(cpu_fill_arithmetic)(loops);
     ISA(cpu_fill_compounds)(loops);
     ISA(cpu_fill_conversions)(loops);

@@ -130,6 +130,48 @@ CPU_INLINE void transpose_half(char *target, ptrdiff_t pitch, const f32 *source,
     _mm256_storeu_ps((f32 *)(target + 3 * pitch), _mm256_shuffle_ps(high_01, high_23, 0xee));
 }
 
+#if VECTOR_BYTES == 64
+/* The same for sixteen columns of sixteen lines, so that whole cache lines are read and written. */
+CPU_INLINE void transpose_square(char *target, ptrdiff_t pitch, const f32 *source, int64_t stride) {
+    __m512 lines[16];
+    __m512 mixed[16];
+    UNROLLED for (int i = 0; i < 16; i += 2) {
+        const __m512 even = _mm512_loadu_ps(source + i * stride);
+        const __m512 odd = _mm512_loadu_ps(source + (i + 1) * stride);
+        mixed[i] = _mm512_unpacklo_ps(even, odd);
+        mixed[i + 1] = _mm512_unpackhi_ps(even, odd);
+    }
+    UNROLLED for (int i = 0; i < 16; i += 4) {
+        lines[i] = _mm512_shuffle_ps(mixed[i], mixed[i + 2], 0x44);
+        lines[i + 1] = _mm512_shuffle_ps(mixed[i], mixed[i + 2], 0xee);
+        lines[i + 2] = _mm512_shuffle_ps(mixed[i + 1], mixed[i + 3], 0x44);
+        lines[i + 3] = _mm512_shuffle_ps(mixed[i + 1], mixed[i + 3], 0xee);
+    }
+    UNROLLED for (int i = 0; i < 4; i++) {
+        const __m512 even_low = _mm512_shuffle_f32x4(lines[i], lines[i + 4], 0x88);
+        const __m512 odd_low = _mm512_shuffle_f32x4(lines[i], lines[i + 4], 0xdd);
+        const __m512 even_high = _mm512_shuffle_f32x4(lines[i + 8], lines[i + 12], 0x88);
+        const __m512 odd_high = _mm512_shuffle_f32x4(lines[i + 8], lines[i + 12], 0xdd);
+        _mm512_storeu_ps(target + i * pitch, _mm512_shuffle_f32x4(even_low, even_high, 0x88));
+        _mm512_storeu_ps(target + (i + 4) * pitch, _mm512_shuffle_f32x4(odd_low, odd_high, 0x88));
+        _mm512_storeu_ps(target + (i + 8) * pitch, _mm512_shuffle_f32x4(even_low, even_high, 0xdd));
+        _mm512_storeu_ps(target + (i + 12) * pitch, _mm512_shuffle_f32x4(odd_low, odd_high, 0xdd));
+    }
+}
+
+static void transpose_squares(char *target, ptrdiff_t pitch, const f32 *source, int64_t stride,
+                              int64_t rows, int64_t columns) {
+    for (int64_t next_column = 0; next_column < columns; next_column += 16) {
+        const int64_t column = cpu_min(next_column, columns - 16);
+        for (int64_t next_row = 0; next_row < rows; next_row += 16) {
+            const int64_t row = cpu_min(next_row, rows - 16);
+            transpose_square(target + row * pitch + column * sizeof(f32), pitch,
+                             source + column * stride + row, stride);
+        }
+    }
+}
+#endif
+
 static void load_32(char *target, ptrdiff_t pitch, const cpu_matrix *source, int64_t rows,
                     int64_t columns) {
     const int64_t stride = source->column_stride;
@@ -138,6 +180,12 @@ static void load_32(char *target, ptrdiff_t pitch, const cpu_matrix *source, int
         return;
     }
     /* The last pieces overlap their neighbours instead of being cut short. */
+#if VECTOR_BYTES == 64
+    if (rows >= 16 && columns >= 16) {
+        transpose_squares(target, pitch, (const f32 *)source->data, stride, rows, columns);
+        return;
+    }
+#endif
     for (int64_t next_column = 0; next_column < columns; next_column += 8) {
         const int64_t column = cpu_min(next_column, columns - 8);
         for (int64_t next_row = 0; next_row < rows; next_row += 4) {
