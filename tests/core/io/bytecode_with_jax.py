@@ -82,6 +82,35 @@ PROGRAMS: dict[str, tuple[Callable[..., Any], Any]] = {
 }
 
 
+def program_with(attributes: str = "", argument: str = "tensor<f32>", members: str = "") -> str:
+    function = f"func.func @main(%x: {argument}) {{ return }}"
+    return f"module attributes {{{attributes}}} {{ {members} {function} }}"
+
+
+REFUSALS = [
+    (program_with("mhlo.num_partitions = 2 : i32"), "sharded over several devices"),
+    (program_with(members='sdy.mesh @m = <["a"=1, "b"=2]>'), "sharded over several devices"),
+    (program_with(argument="tensor<complex<f32>>"), "complex is not supported"),
+    (program_with(argument="tensor<f8E5M2>"), "f8E5M2 is not supported"),
+    (program_with(argument="tensor<i4>"), "i4 is not supported"),
+    (program_with(argument=f"tensor<{'1x' * 33}f32>"), "the rank passes the limit of 32"),
+    (program_with(argument=f"tensor<{2**40}x{2**40}xf32>"), "the limit of 2^62 bytes"),
+    (program_with(argument="tuple<" * 70 + ">" * 70), "nest more than 60 deep"),
+    (program_with("a.b = " + "[" * 70 + "]" * 70), "nest more than 60 deep"),
+    (program_with(", ".join(f"a.b{number}" for number in range(65))), "more than 64 attributes"),
+]
+
+
+def refusal(tenon: Library, text: str) -> str:
+    with make_ir_context():
+        artifact = stablehlo.serialize_portable_artifact(ir.Module.parse(text), "1.13.0", True)
+    try:
+        tenon.parse(artifact)
+    except ValueError as error:
+        return str(error)
+    return "no refusal"
+
+
 def artifacts(text: str, newest: int) -> Iterator[tuple[str, bytes]]:
     """The program in each version that can hold it."""
     for version in ["0.15.0", "0.20.0", *(f"1.{minor}.0" for minor in range(newest + 1))]:
@@ -118,6 +147,12 @@ def main() -> int:
             except ValueError as error:
                 print(f"{name}, version {version}: {error}")
                 failed += 1
+    for text, words in REFUSALS:
+        message = refusal(tenon, text)
+        passed += words in message
+        if words not in message:
+            print(f"expected '{words}', but got: {message}")
+            failed += 1
     print(f"{passed} passed, {failed} failed")
     return failed > 0
 

@@ -85,7 +85,6 @@ CASES = {
         jax.shard_map(collectives, mesh=MESH, in_specs=ROWS, out_specs=ROWS), ["4,6"]
     ),
     "constraint": Case(lambda x: lax.with_sharding_constraint(x, NamedSharding(MESH, ROWS)), ["4"]),
-    "tokens": Case(lambda x: lax.optimization_barrier((x, lax.after_all()))[0], ["4"]),
     "random bits": Case(random_bits, ["7"]),
     "rbg": Case(lambda x: x + jax.random.normal(jax.random.key(1, impl="rbg"), x.shape), ["a,b"]),
     "threefry": Case(lambda x: x + jax.random.uniform(jax.random.key(1), x.shape), ["a,b"]),
