@@ -350,7 +350,12 @@ tn_phrase tn_expression(tn_op op, tn_dtype from, tn_dtype to, int64_t immediate,
         wide[i] = widen(from, operands[i] ? operands[i] : "");
     }
     const char *const texts[] = {wide[0].text, wide[1].text, wide[2].text};
-    return narrow(to, fill(arithmetic_form(op, from), from, texts).text);
+    tn_phrase result = fill(arithmetic_form(op, from), from, texts);
+    /* The larger of two needs no rounding. */
+    if (to == TN_BF16 && (op == TN_OP_MAXIMUM || op == TN_OP_MINIMUM)) {
+        return tn_to_bits(TN_F32, result.text);
+    }
+    return narrow(to, result.text);
 }
 
 tn_op tn_combiner_op(tn_combiner combiner) {

@@ -4,11 +4,7 @@
 
 #include "backends/cuda/kernels/blas.h"
 
-/* Up to this many multiplications, the plugin's own kernels end before the library's copies would.
- */
-#define SMALL_CONVOLUTION (1 << 22)
-
-enum { TENSOR_CORE_ARCHITECTURE = 80, SHORT_SUM = 32 };
+enum { TENSOR_CORE_ARCHITECTURE = 80, FEW_TENSOR_CORE_TERMS = 96 };
 
 static const char matrices_text[] = {
 #include "backends/cuda/kernels/matrices.cu.inc"
@@ -20,17 +16,11 @@ static const char engine_text[] = {
 static const tn_convolution_engine tensor_cores = {
     .text = engine_text, .depth = 32, .least_columns = 32, .most_columns = 128, .run = 8};
 
-static bool is_small(const tn_call *call) {
-    return tn_convolution_multiplications(call) <= SMALL_CONVOLUTION;
-}
-
-static double terms_of(const tn_call *call) {
-    return tn_convolution_multiplications(call) / (double)tn_view_count(call->results[0]);
-}
-
 /* A thread of the direct kernel goes through all terms in turn. */
 static bool is_direct(const tn_call *call) {
-    return tn_convolution_is_narrow(call) || (is_small(call) && terms_of(call) <= SHORT_SUM);
+    return tn_convolution_is_narrow(call) ||
+           (tn_convolution_is_small(call) &&
+            tn_convolution_terms(call) <= TN_CONVOLUTION_FEW_TERMS);
 }
 
 static int32_t supports_convolution(tn_backend_device *device, const tn_call *call) {
@@ -39,7 +29,7 @@ static int32_t supports_convolution(tn_backend_device *device, const tn_call *ca
         tn_convolution_is_product(call)) {
         return false;
     }
-    if (is_direct(call) || is_small(call)) {
+    if (is_direct(call) || tn_convolution_is_small(call)) {
         return true;
     }
     /* The implicit product would multiply the zeros of a dilated input, which the core avoids. */
@@ -67,19 +57,19 @@ static void add_tiled(const tn_backend_device *device, const tn_call *call, tn_t
 }
 
 static bool suits_blas(const tn_backend_device *device, const tn_call *call) {
-    return !is_small(call) && has_tensor_cores(device, call) && tn_blas_has_epilogue(call);
+    return !tn_convolution_is_small(call) && has_tensor_cores(device, call) &&
+           tn_blas_has_epilogue(call);
 }
 
-/* With few terms the time is that of storing the result, so a pass saved is worth more than the
- * library's speed. Without tensor cores, that holds for a quarter of the terms. */
 static int32_t supports_fusion(tn_backend_device *device, const tn_call *call) {
     if (device->disabled & TN_CUDA_CONVOLUTION ||
         !tn_convolution_fits_epilogue(&device->dialect, call)) {
         return false;
     }
+    const int64_t few =
+        has_tensor_cores(device, call) ? FEW_TENSOR_CORE_TERMS : TN_CONVOLUTION_FEW_TERMS;
     return tn_convolution_is_narrow(call) || suits_blas(device, call) ||
-           (!is_small(call) &&
-            terms_of(call) * (has_tensor_cores(device, call) ? 1 : 4) <= TN_CONVOLUTION_FEW_TERMS);
+           (!tn_convolution_is_small(call) && tn_convolution_terms(call) <= few);
 }
 
 static void plan_convolution(tn_cuda_work *work, const tn_call *call) {
@@ -89,7 +79,7 @@ static void plan_convolution(tn_cuda_work *work, const tn_call *call) {
     tn_template stages = tn_template_begin(&work->device->dialect, call);
     if (is_direct(call)) {
         tn_convolution_add_direct(&stages, call);
-    } else if (call->op == TN_OP_CONVOLUTION_FUSION || is_small(call) ||
+    } else if (call->op == TN_OP_CONVOLUTION_FUSION || tn_convolution_is_small(call) ||
                !tn_dnn_add_convolution(work, call)) {
         add_tiled(work->device, call, &stages);
     }

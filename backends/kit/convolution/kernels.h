@@ -8,11 +8,15 @@
 /* Whether the functions below take the call: its operands have one of those types, its result has
  * that type or f32, and every position fits an int. */
 bool tn_convolution_fits_kernels(const tn_call *call);
-/* The same for a CONVOLUTION_FUSION, which the direct kernel takes, and the tiled one if it has no
- * more terms than this. */
+/* The same for a CONVOLUTION_FUSION, which both kernels take. */
 bool tn_convolution_fits_epilogue(const tn_dialect *dialect, const tn_call *call);
-enum { TN_CONVOLUTION_FEW_TERMS = 128 };
-double tn_convolution_multiplications(const tn_call *call);
+/* How many products each element of the result sums. */
+int64_t tn_convolution_terms(const tn_call *call);
+/* Whether it has so few multiplications that it takes about as long as a launch. */
+bool tn_convolution_is_small(const tn_call *call);
+/* Up to so many terms, the kit's own engine takes little longer than storing the result. A pass
+ * that an epilogue saves is then worth more than any faster product. */
+enum { TN_CONVOLUTION_FEW_TERMS = 32 };
 /* Whether it has one tap, and features next to each other. The core makes a plain product of such a
  * call if it is refused, and a product can have an epilogue. */
 bool tn_convolution_is_product(const tn_call *call);

@@ -6,6 +6,8 @@
 /* Tiles reach a little past a tensor's end, and a thread's item past the last. */
 enum { LARGEST_POSITION = (1 << 30) + (1 << 29), LARGEST_STEP = 1 << 20, USUAL_WIDTH = 4 };
 
+enum { FEW_MULTIPLICATIONS = 1 << 22 };
+
 static const char *const capitals[] = {"IMAGE", "FILTER", "RESPONSE"};
 
 bool tn_convolution_positions_fit(const tn_convolution_tensor *tensor) {
@@ -58,11 +60,13 @@ bool tn_convolution_is_product(const tn_call *call) {
            image->strides[TN_AXIS_CHANNEL] == 1 && response->strides[TN_AXIS_CHANNEL] == 1;
 }
 
-double tn_convolution_multiplications(const tn_call *call) {
+int64_t tn_convolution_terms(const tn_call *call) {
     const tn_view *kernel = call->operands[1];
-    const int64_t features = kernel->shape[tn_call_int(call, "kernel_dimensions")];
-    return (double)tn_view_count(call->results[0]) * (double)tn_view_count(kernel) /
-           (double)features;
+    return tn_view_count(kernel) / kernel->shape[tn_call_int(call, "kernel_dimensions")];
+}
+
+bool tn_convolution_is_small(const tn_call *call) {
+    return tn_convolution_terms(call) <= FEW_MULTIPLICATIONS / tn_view_count(call->results[0]);
 }
 
 tn_region tn_convolution_region(const tn_call *call, const tn_convolution_tensor *tensor) {

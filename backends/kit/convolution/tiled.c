@@ -8,7 +8,7 @@ enum {
     LINES = 128,
     VECTOR_BYTES = 16,
     WORKGROUPS_PER_UNIT = 4,
-    LEAST_STEPS_PER_PART = TN_CONVOLUTION_FEW_TERMS / 16,
+    LEAST_STEPS_PER_PART = 8,
     COLUMNS_PER_FETCH = 32, /* cost as much as fetching the image once more */
 };
 
@@ -107,7 +107,9 @@ void tn_convolution_add_tiled(tn_template *stages, const tn_call *call,
         tn_divide_up(result.shape[TN_AXIS_CHANNEL], columns) * result.shape[TN_AXIS_GROUP];
     const int64_t steps =
         tn_divide_up(filter->shape[TN_AXIS_CHANNEL] * tn_convolution_points(filter), engine->depth);
-    const int64_t parts = choose_parts(stages->dialect, tiles, steps);
+    /* An epilogue needs the whole sum. */
+    const int64_t parts =
+        call->op == TN_OP_CONVOLUTION_FUSION ? 1 : choose_parts(stages->dialect, tiles, steps);
     tn_region target = tn_convolution_region(call, &result);
     if (parts > 1) {
         target =

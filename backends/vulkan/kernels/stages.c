@@ -100,6 +100,16 @@ static bool convolves_in_tiles(const tn_vk_language *language, const tn_call *ca
            problem.tensors[TN_IMAGE].operand == 0;
 }
 
+static bool takes_epilogue(const tn_vk_language *language, const tn_call *call) {
+    if (!(language->traits.features & TN_VK_CONVOLUTION) || count_angles(call) > 0 ||
+        !tn_convolution_fits_epilogue(&language->dialect, call)) {
+        return false;
+    }
+    return tn_convolution_is_narrow(call) ||
+           (!tn_convolution_is_small(call) &&
+            tn_convolution_terms(call) <= TN_CONVOLUTION_FEW_TERMS);
+}
+
 static bool is_kit_convolution(const tn_vk_language *language, const tn_call *call) {
     if (call->op == TN_OP_CONVOLUTION_FUSION) {
         return true;
@@ -139,8 +149,7 @@ bool tn_vk_supports(const tn_vk_language *language, const tn_call *call) {
         return tn_vk_supports_attention(&language->traits, call);
     }
     if (call->op == TN_OP_CONVOLUTION_FUSION) {
-        return count_angles(call) == 0 && tn_convolution_fits_epilogue(&language->dialect, call) &&
-               convolves_directly(language, call);
+        return takes_epilogue(language, call);
     }
     if (call->op == TN_OP_CONVOLUTION) {
         return convolves_directly(language, call) ||
