@@ -16,8 +16,10 @@ enum {
     /* Every step has addresses of its own, so only a recording of the whole loop can be replayed.
      */
     MOST_RECORDED_LAUNCHES = 1 << 14,
-    /* In a longer loop, only slices that take longer to copy than a step takes to launch. */
+    /* A longer loop with windows launches its kernels one by one. That must cost less than the
+     * copies and the replayed scatters that the windows save, which are counted in bytes. */
     BYTES_PER_LAUNCH = 4 << 20,
+    BYTES_PER_REPLAYED_KERNEL = 2 << 20,
 };
 
 typedef struct analysis {
@@ -31,7 +33,7 @@ typedef struct analysis {
     bool *is_needed; /* by node */
     bool *is_kept;   /* by carried value */
     int64_t direction; /* of the stacks: 1, -1, or 0 while there is none */
-    double window_bytes;
+    double saved_bytes;
 } analysis;
 
 static size_t parameter_number(tn_value value) {
@@ -118,16 +120,17 @@ static void find_windows(analysis *self) {
         self->direction = writes ? self->inductions[node->operands[2]->id].stride : self->direction;
         if (self->is_window[i]) {
             tn_type type = writes ? node->operands[1]->type : node->results->type;
-            self->window_bytes += (double)tn_type_count(type) * (double)tn_dtype_size(type.dtype);
+            self->saved_bytes += (double)tn_type_count(type) * (double)tn_dtype_size(type.dtype) +
+                                 (writes ? BYTES_PER_REPLAYED_KERNEL : 0);
         }
     }
     const tn_target *target = self->lowering->shared->target;
     double launches = tn_estimate_launches(body);
     if (target->replays && target->device->replay.begin &&
         launches * (double)self->steps > MOST_RECORDED_LAUNCHES &&
-        self->window_bytes < launches * BYTES_PER_LAUNCH) {
+        self->saved_bytes < launches * BYTES_PER_LAUNCH) {
         memset(self->is_window, 0, body->nodes.count * sizeof(bool));
-        self->window_bytes = 0;
+        self->saved_bytes = 0;
     }
 }
 
@@ -321,7 +324,7 @@ bool tn_lower_with_windows(tn_lowering *lowering, const tn_node *loop, const boo
         return false;
     }
     find_windows(&self);
-    if (!find_kept(&self, is_used) && self.window_bytes == 0) {
+    if (!find_kept(&self, is_used) && self.saved_bytes == 0) {
         return false;
     }
     lower_as_scan(&self, out_results);
