@@ -1,10 +1,11 @@
-/* Convolutions in the forms that networks have, each with both its gradients. The drawn cases are
- * too small and too irregular for a library or a tuned kernel to take. */
+/* Convolutions in the forms that networks have, each with both its gradients. The op's own cases
+ * are too small and too irregular for a library or a tuned kernel to take. */
 #include "conformance/cases/trial.h"
 
 #include <tenon/tenon.h>
 
-enum { SPATIAL = 3 };
+enum { SPATIAL = 3, DRAWN_CASES = 8 };
+enum { LOW, HIGH, STRIDE, DILATION, SPREAD, WINDOW_NUMBERS };
 
 /* Of the image and the filter, outermost first. S stands for the spatial axes. */
 typedef enum layout { NSC_SIO, NSC_OSI, NCS_OIS } layout;
@@ -17,9 +18,7 @@ typedef struct form {
     } size;
     int64_t extents[SPATIAL]; /* 0 for an axis that it lacks */
     int64_t taps[SPATIAL];
-    struct {
-        int64_t low, high, stride, dilation, spread; /* on every axis */
-    } window;
+    int64_t window[WINDOW_NUMBERS]; /* on every axis */
     enum { FULL, QUICK, TF32 } use;
 } form;
 
@@ -79,11 +78,68 @@ static tn_value operand(conform_trial *trial, int32_t rank, const int64_t *axes,
                            (tn_domain){-1, 1, false});
 }
 
-#define EVERY_AXIS(value) ((const int64_t[SPATIAL]){(value), (value), (value)})
+typedef struct geometry {
+    form given;
+    int64_t windows[WINDOW_NUMBERS][SPATIAL];
+} geometry;
+
+static geometry listed_geometry(const form *given) {
+    geometry listed = {.given = *given};
+    for (int i = 0; i < WINDOW_NUMBERS * SPATIAL; i++) {
+        listed.windows[i / SPATIAL][i % SPATIAL] = given->window[i / SPATIAL];
+    }
+    return listed;
+}
+
+/* Gives how many results there are along the axis. */
+static int64_t draw_axis(conform_trial *trial, geometry *drawn, int axis, int32_t spatial) {
+    const int64_t taps = conform_choose(trial, 1, spatial == SPATIAL ? 3 : 5);
+    const int64_t extent = conform_choose(trial, 11, spatial == 1 ? 90 : 24 / spatial + 4);
+    const int64_t step = conform_choose(trial, 0, 5);
+    const int64_t window[] = {
+        [LOW] = conform_choose(trial, 0, taps),
+        [HIGH] = conform_choose(trial, 0, taps) - (step == 5),
+        [STRIDE] = step == 3 || step == 4 ? step - 1 : 1,
+        [DILATION] = 1 + (conform_choose(trial, 0, 3) == 3),
+        [SPREAD] = drawn->given.window[SPREAD],
+    };
+    for (int i = 0; i < WINDOW_NUMBERS; i++) {
+        drawn->windows[i][axis] = i == STRIDE && window[SPREAD] > 1 ? 1 : window[i];
+    }
+    drawn->given.extents[axis] = extent;
+    drawn->given.taps[axis] = taps;
+    const int64_t room = (extent - 1) * window[SPREAD] + window[LOW] + window[HIGH];
+    return (room - (taps - 1) * window[DILATION]) / drawn->windows[STRIDE][axis] + 1;
+}
+
+/* Each axis has a window of its own. The batch brings it to five million multiplications. */
+static geometry draw_geometry(conform_trial *trial) {
+    static const int64_t widths[] = {8, 3, 16, 24, 5, 32, 64, 1};
+    geometry drawn = {.given.order = (layout)conform_choose(trial, NSC_SIO, NCS_OIS)};
+    form *given = &drawn.given;
+    const int32_t spatial = (int32_t)conform_choose(trial, 1, SPATIAL);
+    given->use = conform_choose(trial, 0, 1) ? TF32 : FULL;
+    given->window[SPREAD] = 1 + (conform_choose(trial, 0, 4) == 4);
+    given->size.groups = conform_choose(trial, 0, 3) == 3 ? conform_choose(trial, 2, 4) : 1;
+    given->size.channels = widths[conform_choose(trial, 0, 7)];
+    given->size.features = widths[conform_choose(trial, 0, 6)];
+    int64_t each = given->size.groups * given->size.channels * given->size.features;
+    for (int axis = 0; axis < spatial; axis++) {
+        each *= draw_axis(trial, &drawn, axis, spatial);
+        each *= given->taps[axis];
+    }
+    given->size.batch = conform_up_to(trial, 5000000 / each + 1);
+    trial->is_rejected = each > 10000000 || given->size.batch > 200;
+    given->size.batch = trial->is_rejected ? 1 : given->size.batch;
+    return drawn;
+}
 
 /* Gives the image and the filter too. */
 static tn_value convolve(conform_trial *trial, tn_value out_operands[2]) {
-    const form *given = &forms[trial->origin->parameter];
+    const size_t number = (size_t)trial->origin->parameter;
+    const geometry chosen =
+        number < TN_COUNT_OF(forms) ? listed_geometry(&forms[number]) : draw_geometry(trial);
+    const form *given = &chosen.given;
     const int32_t spatial = 1 + (given->extents[1] > 0) + (given->extents[2] > 0);
     const int32_t rank = spatial + 2;
     int64_t image_axes[2 + SPATIAL];
@@ -103,11 +159,11 @@ static tn_value convolve(conform_trial *trial, tn_value out_operands[2]) {
     };
     const tn_convolution_options options = {
         .size = sizeof options,
-        .strides = EVERY_AXIS(given->window.stride),
-        .padding_low = EVERY_AXIS(given->window.low),
-        .padding_high = EVERY_AXIS(given->window.high),
-        .input_dilations = EVERY_AXIS(given->window.spread),
-        .kernel_dilations = EVERY_AXIS(given->window.dilation),
+        .strides = chosen.windows[STRIDE],
+        .padding_low = chosen.windows[LOW],
+        .padding_high = chosen.windows[HIGH],
+        .input_dilations = chosen.windows[SPREAD],
+        .kernel_dilations = chosen.windows[DILATION],
         .feature_groups = groups,
         .input_axes = image_axes,
         .kernel_axes = filter_axes,
@@ -182,5 +238,13 @@ void conform_add_convolution_cases(conform_catalog *catalog) {
             conform_catalog_add(catalog, entry, "corner/convolution/%s/%s/special", forms[i].name,
                                 type);
         }
+    }
+    for (int i = 0; i < 3 * DRAWN_CASES; i++) {
+        const conform_case entry = {.dtype = TN_F16 + i / DRAWN_CASES,
+                                    .variant = i % 2 ? &special : NULL,
+                                    .parameter = TN_COUNT_OF(forms),
+                                    .build = build};
+        conform_catalog_add(catalog, entry, "corner/convolution/drawn/%s/%d",
+                            tn_dtype_name(entry.dtype), i % DRAWN_CASES);
     }
 }
