@@ -110,11 +110,18 @@ static void stage_lines(const void *context, char *workspace, int64_t begin, int
     const cpu_staged_axis *down = along - 1;
     const int64_t copied = along->end - along->begin;
     const int64_t most = cpu_max(LINES_AT_ONCE, FLOATS_AT_ONCE / along->extent);
+    /* A load of a short line writes a whole block. From these last lines, that would reach into
+     * those of the next thread, so they pass through a block of their own. */
+    const int64_t first_late = copied < CPU_LANES ? end - CPU_LANES : end;
+    float block[CPU_LANES];
     for (int64_t line = begin, lines; line < end; line += lines) {
+        const bool is_late = line >= first_late;
         float *target = job->copy + line * along->extent;
         int64_t element;
         const bool is_inside = copied > 0 && find_line(staging, line, &element);
-        lines = is_inside ? cpu_min(cpu_min(end - line, most), down->end - line % down->extent) : 1;
+        lines = is_inside && !is_late
+                    ? cpu_min(cpu_min(first_late - line, most), down->end - line % down->extent)
+                    : 1;
         if (!is_inside || (copied < along->extent && along->extent <= 8 * CPU_LANES)) {
             memset(target, 0, (size_t)(lines * along->extent) * sizeof(float));
         } else if (copied < along->extent) {
@@ -126,9 +133,12 @@ static void stage_lines(const void *context, char *workspace, int64_t begin, int
         if (is_inside) {
             char *first = (char *)job->image + element * (int64_t)tn_dtype_size(staging->dtype);
             const cpu_matrix source = {first, staging->dtype, down->stride, along->stride};
-            job->loops->load_float[staging->dtype]((char *)(target + along->begin),
-                                                   along->extent * (ptrdiff_t)sizeof(float),
-                                                   &source, lines, copied);
+            job->loops->load_float[staging->dtype](
+                (char *)(is_late ? block : target + along->begin),
+                along->extent * (ptrdiff_t)sizeof(float), &source, lines, copied);
+            if (is_late) {
+                memcpy(target + along->begin, block, (size_t)copied * sizeof(float));
+            }
         }
     }
 }
