@@ -575,6 +575,30 @@ static void scan_drops_carry(work *job) {
     }
 }
 
+/* Of two equal keys from different tiles, the later comes first. */
+static void sort_unstable_across_tiles(work *job) {
+    enum { TILE = 4096 };
+    run_correctly(job);
+    if (tn_call_int(&job->call, "keys") || !tn_call_int(&job->call, "places")) {
+        return;
+    }
+    for (int64_t i = 1; i < out_shape(job)[job->out->rank - 1]; i++) {
+        int64_t earlier = (int64_t)get(job->out, i - 1);
+        int64_t later = (int64_t)get(job->out, i);
+        if (earlier / TILE < later / TILE && get(job->in, earlier) == get(job->in, later)) {
+            set(job->out, i - 1, (double)later);
+            set(job->out, i, (double)earlier);
+        }
+    }
+}
+
+/* As a radix sort of the plain bits does, it tells the zeros and the NaNs apart. */
+static void sort_in_total_order(work *job) {
+    static const int64_t yes = 1;
+    attribute(job, "total_order")->ints = &yes;
+    run_correctly(job);
+}
+
 /* ---- Faults that end the run ---- */
 
 static void crash(work *job) {
@@ -644,6 +668,8 @@ const fault kernel_faults[] = {
     {"load_unclamped", TN_OP_INDEXED_FUSION, .launch = load_unclamped},
     {"scan_exclusive", TN_OP_INDEXED_FUSION, .launch = scan_exclusive},
     {"scan_drops_carry", TN_OP_INDEXED_FUSION, .launch = scan_drops_carry},
+    {"sort_unstable", TN_OP_KEY_SORT, .launch = sort_unstable_across_tiles},
+    {"sort_in_total_order", TN_OP_KEY_SORT, .launch = sort_in_total_order},
     {"crash", TN_OP_NEGATE, .dtype = TN_F32, .launch = crash},
     {"hang", TN_OP_NEGATE, .dtype = TN_F32, .launch = hang},
     {0},
