@@ -11,15 +11,34 @@ typedef struct raising {
     int64_t axis;
     tn_dims order; /* the axes, with the sorted one last */
     tn_sort_keys keys;
+    bool is_mirrored;
+    tn_value inputs[TN_MOST_SORT_INPUTS];
     bool is_used[TN_MOST_SORT_INPUTS];
 } raising;
 
 static tn_value input_of(const raising *self, size_t input) {
-    return tn_transpose(self->sort->operands[input], TN_DIMS(self->order));
+    return tn_transpose(self->inputs[input], TN_DIMS(self->order));
 }
 
 static bool counts(const raising *self, size_t input) {
-    return tn_counts_along(self->sort->operands[input], self->axis);
+    return tn_counts_along(self->inputs[input], self->axis);
+}
+
+/* JAX sorts downwards by reversing the inputs, and then the results. A sort of reversed inputs is
+ * the reverse of the opposite sort, ties included, so nothing has to be reversed. */
+static void find_inputs(raising *self) {
+    const tn_node *sort = self->sort;
+    self->is_mirrored = true;
+    for (size_t i = 0; i < sort->result_count; i++) {
+        self->is_mirrored &= tn_reverses_only(sort->operands[i]->node, self->axis);
+    }
+    for (size_t i = 0; i < sort->result_count; i++) {
+        tn_value input = sort->operands[i];
+        self->inputs[i] = self->is_mirrored ? input->node->operands[0] : input;
+    }
+    for (size_t key = 0; key < self->keys.count; key++) {
+        self->keys.orders[key].descends ^= self->is_mirrored;
+    }
 }
 
 /* The order that all keys but the first give, or NULL if there are none. */
@@ -70,7 +89,8 @@ static void record_sorts(const raising *self, tn_value *out_results) {
                           : counts(self, i)
                               ? tn_convert(sorted.carried, type.dtype)
                               : tn_take_along_axis(input_of(self, i), sorted.carried, -1);
-        out_results[i] = tn_transpose(result, TN_DIMS(back));
+        result = tn_transpose(result, TN_DIMS(back));
+        out_results[i] = self->is_mirrored ? tn_reverse(result, &self->axis, 1) : result;
     }
 }
 
@@ -93,6 +113,7 @@ bool tn_raise_key_sort(tn_rewriter *rewriter, const tn_node *node, tn_value *out
         for (size_t i = 0; i < node->result_count; i++) {
             self.is_used[i] = tn_rewriter_uses(rewriter, &node->results[i]) > 0;
         }
+        find_inputs(&self);
         record_sorts(&self, out_results);
     }
     return true;

@@ -138,6 +138,13 @@ bool tn_try_body(const tn_node *node, const tn_sample *arguments, tn_sample *out
     return true;
 }
 
+bool tn_reverses_only(const tn_node *node, int64_t axis) {
+    int32_t count = 0;
+    const int64_t *axes =
+        node->def->number == TN_OP_REVERSE ? tn_node_ints(node, "dimensions", &count) : NULL;
+    return count == 1 && axes[0] == axis;
+}
+
 bool tn_counts_along(tn_value value, int64_t axis) {
     const uint64_t wide =
         TN_DTYPE_BIT(TN_I32) | TN_DTYPE_BIT(TN_U32) | TN_DTYPE_BIT(TN_I64) | TN_DTYPE_BIT(TN_U64);

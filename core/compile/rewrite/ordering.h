@@ -43,6 +43,8 @@ bool tn_try_body(const tn_node *node, const tn_sample *arguments, tn_sample *out
 /* The same, but gives all values of the body by their ids, up to TN_MOST_SAMPLED_VALUES. */
 bool tn_evaluate_body(const tn_node *node, const tn_sample *arguments, tn_sample *out_values);
 
+/* Whether the node is a REVERSE of this axis and no other. */
+bool tn_reverses_only(const tn_node *node, int64_t axis);
 /* Whether the value counts 0, 1, 2... along `axis`, in integers of 32 bits or more. */
 bool tn_counts_along(tn_value value, int64_t axis);
 

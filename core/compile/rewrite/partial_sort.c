@@ -24,13 +24,6 @@ typedef struct partial_sort {
 
 /* ---- What is used ---- */
 
-static bool reverses_only(const tn_node *node, int64_t axis) {
-    int32_t count = 0;
-    const int64_t *axes =
-        node->def->number == TN_OP_REVERSE ? tn_node_ints(node, "dimensions", &count) : NULL;
-    return count == 1 && axes[0] == axis;
-}
-
 static bool add_slice(partial_sort *self, const tn_node *slice, bool is_reversed) {
     int64_t start = tn_node_ints(slice, "start_indices", NULL)[self->axis];
     int64_t limit = tn_node_ints(slice, "limit_indices", NULL)[self->axis];
@@ -53,7 +46,7 @@ static bool add_users(partial_sort *self, tn_value value, bool is_reversed) {
         }
         bool fits = node->def->number == TN_OP_SLICE
                         ? add_slice(self, node, is_reversed)
-                        : !is_reversed && reverses_only(node, self->axis) &&
+                        : !is_reversed && tn_reverses_only(node, self->axis) &&
                               add_users(self, node->results, true);
         if (!fits) {
             return false;

@@ -477,6 +477,26 @@ START_TEST(keys_in_turn_are_key_sorts) {
 }
 END_TEST
 
+/* As JAX's argsort with `descending`. */
+static size_t record_mirrored(const idiom *self, tn_value x, tn_value *out_results) {
+    const tn_value inputs[] = {tn_reverse(x, &self->axis, 1),
+                               tn_reverse(places_along(x, TN_I32, self->axis), &self->axis, 1)};
+    tn_sort_with(inputs, 2, self->axis, compare_keys, (void *)self, out_results);
+    out_results[0] = tn_reverse(out_results[0], &self->axis, 1);
+    out_results[1] = tn_reverse(out_results[1], &self->axis, 1);
+    return 2;
+}
+
+START_TEST(a_sort_between_reversals_is_one_kernel) {
+    for (unsigned spelling = 0; spelling < ORDERS * 2; spelling++) {
+        idiom self = {record_mirrored, (int)spelling / 2, spelling % 2,
+                      dtypes[_i],      .shape = {16, 16}, .axis = 1};
+        expect_as_written(&self);
+        ck_assert_uint_eq(count_kernels(&self, "meta"), 1);
+    }
+}
+END_TEST
+
 START_TEST(other_comparators_stay) {
     for (int form = WHERE_EQUAL; form <= BY_SUM; form++) {
         ck_assert(keeps(&(idiom){record_keys, form, 0, TN_F32, .shape = {8, 16}, .axis = 1},
@@ -542,6 +562,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, an_end_of_a_sort_is_a_top_k, 0, dtype_count);
     tcase_add_test(tcase, other_sorts_are_no_top_k);
     tcase_add_loop_test(tcase, keys_in_turn_are_key_sorts, 0, dtype_count);
+    tcase_add_loop_test(tcase, a_sort_between_reversals_is_one_kernel, 0, dtype_count);
     tcase_add_test(tcase, other_comparators_stay);
     tcase_add_loop_test(tcase, a_bare_comparison_of_floats_takes_nan_as_the_greatest, 0, 2);
     tcase_add_loop_test(tcase, each_way_to_a_top_k_breaks_ties_alike, 0, 4);
