@@ -359,7 +359,7 @@ bool tn_generate(const tn_dialect *dialect, const tn_call *call, uint64_t *may_a
         return tn_batch_generate(dialect, call, may_alias, out_generated);
     }
     if (tn_is_sort(call)) {
-        return tn_sort_generate(dialect, call, out_generated);
+        return tn_sort_generate(dialect, call, may_alias, out_generated);
     }
     *out_generated = (tn_generated){0};
     tn_nest nest;

@@ -41,10 +41,11 @@ static void places(conform_trial *trial) {
     conform_output(trial, tn_sort_by_key(any_keys(trial), request).carried);
 }
 
+/* Of a value that nothing else needs, so that a kernel may sort it in place. */
 static void keys(conform_trial *trial) {
     tn_key_sort request = {.gives_keys = true};
     request.order.descends = trial->origin->parameter % 2;
-    conform_output(trial, tn_sort_by_key(any_keys(trial), request).keys);
+    conform_output(trial, tn_sort_by_key(tn_neg(any_keys(trial)), request).keys);
 }
 
 /* In the total order, and in some forms only the first third. */

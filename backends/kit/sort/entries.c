@@ -118,8 +118,7 @@ static void define_for_keys(tn_template *stages, const tn_sort_problem *problem)
             tn_sort_define_array(stages, names[i], arrays[i]);
         }
     }
-    tn_write(text, "#define store_results(index, source, place)%s%s\n",
-             problem->sorted_keys.bytes ? " store_SORTED(index, load_key(source));" : "",
+    tn_write(text, "#define store_results(index, source, place)%s\n",
              problem->payload.bytes   ? " store_CARRIED(index, load_PAYLOAD(source));"
              : problem->carried.bytes ? " store_CARRIED(index, place);"
                                       : "");

@@ -256,19 +256,34 @@ KERNEL {
         stage_entry(THREAD_ID * ITEMS + i, items[i]);
     }
     BARRIER();
+#if defined(SORTED)
+    /* All keys are fetched before any is stored, so that they may be sorted in place. */
+    EACH_ITEM(i) {
+        uint slot = i * uint(WORKGROUP_SIZE) + THREAD_ID;
+        uint row = first_row + lesser(slot / PITCH, row_count - 1u);
+        KEY key = load_key(index_of(row, staged[PLACE * TILE + slot], LENGTH));
+        UNROLL for (uint w = 0u; w < PLACE; w++) {
+            staged[w * TILE + slot] = word_of(key, w);
+        }
+    }
+    BARRIER();
+#endif
     EACH_ITEM(i) {
         uint slot = i * uint(WORKGROUP_SIZE) + THREAD_ID;
         uint row = first_row + slot / PITCH;
         uint position = start + slot % PITCH;
         if (slot / PITCH < row_count && position < KEPT) {
+            entry found = staged_entry(slot);
 #if IS_LAST
-            uint place = staged[PLACE * TILE + slot];
             u64 target = index_of(row, position, KEPT);
-            u64 source = index_of(row, place, LENGTH);
-            store_results(target, source, place)
+            u64 source = index_of(row, found.words[PLACE], LENGTH);
+            store_results(target, source, found.words[PLACE]);
+#if defined(SORTED)
+            store_SORTED(target, KEY(join_words(found.words[0], found.words[PLACE - 1u])));
+#endif
 #else
             EACH_WORD(w) {
-                store_32(word_address(TARGET, row, LENGTH, position, w), staged[w * TILE + slot]);
+                store_32(word_address(TARGET, row, LENGTH, position, w), found.words[w]);
             }
 #endif
         }

@@ -69,7 +69,8 @@ bool tn_sort_comparator_is_long(const tn_sort_problem *problem);
 int32_t tn_sort_entry_words(const tn_sort_problem *problem);
 /* Defines the types `entry` and `captures`, load_captures(captures) and precedes(a, b, captures).
  * It also defines load_entry(entry, index) if the stage `reads` the inputs, and
- * store_results(index, source index, place) if it `writes` the results. */
+ * store_results(index, source index, place) if it `writes` the results. That leaves out the keys of
+ * a sort by key, for which it defines the array SORTED if they are wanted. */
 void tn_sort_define_entries(tn_template *stages, const tn_sort_problem *problem, bool reads,
                             bool writes);
 

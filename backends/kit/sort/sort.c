@@ -76,9 +76,14 @@ static void add_stages(tn_template *stages, const tn_sort_problem *problem) {
     }
 }
 
-bool tn_sort_generate(const tn_dialect *dialect, const tn_call *call, tn_generated *out_generated) {
+bool tn_sort_generate(const tn_dialect *dialect, const tn_call *call, uint64_t *may_alias,
+                      tn_generated *out_generated) {
     tn_template stages = tn_template_begin(dialect, call);
     tn_sort_problem problem = problem_of(call);
+    /* Only the first radix pass reads the keys. If it is not the last, it writes scratch memory. */
+    if (may_alias && problem.sorted_keys.bytes > 1) {
+        may_alias[0] = 1;
+    }
     add_stages(&stages, &problem);
     return tn_template_end(&stages, out_generated);
 }

@@ -10,7 +10,8 @@
 
 /* These two act as tn_generator_supports and tn_generate do. */
 bool tn_sort_supports(const tn_dialect *dialect, const tn_call *call);
-bool tn_sort_generate(const tn_dialect *dialect, const tn_call *call, tn_generated *out_generated);
+bool tn_sort_generate(const tn_dialect *dialect, const tn_call *call, uint64_t *may_alias,
+                      tn_generated *out_generated);
 
 /* For a ROW_SCATTER that takes each row's updates in order, and has 1 to INT32_MAX of them. These
  * stages sort its indices. Scratch memory then starts with a u64 for each, in rising order, where
