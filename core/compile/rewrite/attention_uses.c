@@ -183,7 +183,7 @@ static bool end_in_product(walk *self, const tn_node *node, const tn_factor fact
     const tn_frame columns = tn_frame_of(TN_OF_COLUMN, 1, width);
     const tn_dims lists[] = {own->result_batch, own->result_free, other->result_free};
     const tn_frame frames[] = {batch, kept, columns};
-    if (pair[1] == TN_PIECE_RESULT) {
+    if (of_weights != 0) {
         tn_match_widen(match, own->value->type.dtype);
     }
     return identify(match, pair[0], tn_factor_source(other, batch, columns, summed), width) &&

@@ -363,6 +363,47 @@ START_TEST(what_the_op_does_not_give_stays) {
 }
 END_TEST
 
+/* Gives the compiled program's peak memory, or else the failure. */
+static tn_status compile_for_cpu(int64_t allocations, uint64_t *out_bytes) {
+    tn_device *device = test_device("cpu");
+    tn_graph *graph = tn_graph_new();
+    tn_value results[RESULTS];
+    const program self = {GROUPED, SAFE, IOTAS_AND_MASK, -1e9, .has_bias = true};
+    size_t count = record(&self, graph, device, results);
+    tn_program *compiled = NULL;
+    tn_fail_allocation_after(allocations);
+    tn_status status = tn_compile(device, results, count, &compiled);
+    tn_fail_allocation_after(-1);
+    tn_report report = {.size = sizeof report};
+    ck_ok(status ? NULL : tn_program_report(compiled, &report));
+    *out_bytes = report.peak_bytes;
+    tn_program_free(compiled);
+    tn_graph_free(graph);
+    tn_device_release(device);
+    return status;
+}
+
+START_TEST(raising_can_be_turned_off) {
+    uint64_t raised = 0;
+    uint64_t as_written = 0;
+    ck_ok(compile_for_cpu(-1, &raised));
+    setenv("TENON_RAISE_ATTENTION", "0", 1);
+    ck_ok(compile_for_cpu(-1, &as_written));
+    unsetenv("TENON_RAISE_ATTENTION");
+    ck_assert_uint_gt(as_written, raised);
+}
+END_TEST
+
+START_TEST(every_allocation_may_fail) {
+    uint64_t bytes = 0;
+    int64_t allowed = 0;
+    for (tn_status status; (status = compile_for_cpu(allowed, &bytes)); allowed += test_stride(3)) {
+        ck_fails(status, TN_OUT_OF_MEMORY, "");
+    }
+    ck_assert_int_gt(allowed, 10);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("raising attention");
     TCase *tcase = test_case(suite, "attention");
@@ -371,5 +412,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, a_hidden_row_stays_uniform_or_nan_or_zero, 0, 4);
     tcase_add_loop_test(tcase, what_is_not_finite_spreads_as_before, NOTHING, IOTAS + 1);
     tcase_add_loop_test(tcase, what_the_op_does_not_give_stays, 0, 4);
+    tcase_add_test(tcase, raising_can_be_turned_off);
+    tcase_add_test(tcase, every_allocation_may_fail);
     return suite;
 }
