@@ -59,6 +59,20 @@ static void upper_words(conform_trial *trial) {
     }
 }
 
+/* Shifts can stand for a division by some of these. */
+static void constant_divisors(conform_trial *trial) {
+    const tn_dtype dtype = trial->sampler.dtype;
+    const int64_t top = INT64_C(1) << (8 * tn_dtype_size(dtype) - 2);
+    const int64_t divisors[] = {1, 2, 7, 16, top};
+    tn_value x = draw(trial, dtype, 1, 127);
+    x = tn_mul(x, tn_square(tn_square(tn_square(tn_square(x)))));
+    for (size_t i = 0; i < TN_COUNT_OF(divisors); i++) {
+        tn_value divisor = tn_scalar_int(trial->sampler.graph, dtype, divisors[i]);
+        conform_output(trial, tn_div(x, divisor));
+        conform_output(trial, tn_remainder(x, divisor));
+    }
+}
+
 /* The sum cancels all but the bits that an f32 product would lose. */
 static void wide_multiply_add(conform_trial *trial) {
     const tn_type type = {TN_F32, 1, (int64_t[]){2}};
@@ -76,6 +90,7 @@ void conform_add_crowded_cases(conform_catalog *catalog) {
     static const conform_family families[] = {
         {"many_values", many_values, &conform_dense, WORDS, 1, WORDS, 1},
         {"rotations", rotations, &conform_dense, UNSIGNED, 1, UNSIGNED, 1},
+        {"constant_divisors", constant_divisors, &conform_dense, TN_INTEGERS, 1, TN_INTEGERS, 1},
         {"upper_words", upper_words, &conform_dense, LONG_WORDS, 1, LONG_WORDS, 1},
         {"wide_multiply_add", wide_multiply_add, &conform_dense, TN_DTYPE_BIT(TN_F64), 1,
          TN_DTYPE_BIT(TN_F64), 1},

@@ -9,6 +9,7 @@ enum {
     LARGEST_TILE = 1024,
     /* Later sweeps find their row in the cache, where starting a step is much of its cost. */
     LARGEST_SWEPT_TILE = 2048,
+    LARGEST_CHAINED_TILE = 4096,
     /* In deterministic mode reductions are cut as if there were this many threads. */
     NOMINAL_THREADS = 16,
     PARTS_PER_THREAD = 8,
@@ -55,6 +56,25 @@ static bool scans(const cpu_plan *plan) {
     return false;
 }
 
+/* Whether one chain reads and writes memory in place. Its tile then need not fit in any cache. */
+static bool is_one_chain(const cpu_plan *plan) {
+    if (plan->nest.reduces || plan->sweep_count != 1) {
+        return false;
+    }
+    const int32_t *starts = &plan->section_starts[cpu_sweep_section(0)];
+    int32_t chains = 0;
+    for (int32_t i = starts[0]; i < starts[1]; i += cpu_step_span(&plan->steps[i])) {
+        const cpu_step *step = &plan->steps[i];
+        const bool points = step->direct && step->kind != CPU_STEP_GATHER;
+        if (!step->chain_length && !points && step->kind != CPU_STEP_STORE) {
+            return false;
+        }
+        chains += step->chain_length ? 1 : 0;
+    }
+    return chains == 1 && !plan->nest.transposes &&
+           plan->nest.extents[plan->nest.column_axis] % CPU_LANES == 0;
+}
+
 static void cut_into_parts(const tn_backend_device *device, cpu_plan *plan) {
     const cpu_nest *nest = &plan->nest;
     const int64_t threads = device->deterministic ? NOMINAL_THREADS : plan->threads;
@@ -73,13 +93,14 @@ static bool make_plan(const tn_backend_device *device, cpu_plan *plan, const cpu
     if (!cpu_plan_schedule(plan, code, true)) {
         return false;
     }
-    const int64_t largest = plan->sweep_count > 1 ? LARGEST_SWEPT_TILE : LARGEST_TILE;
+    const bool is_chained = is_one_chain(plan);
+    const int64_t largest = is_chained ? LARGEST_CHAINED_TILE : plan->sweep_count > 1 ? LARGEST_SWEPT_TILE : LARGEST_TILE;
     for (int64_t points = largest; points >= SMALLEST_TILE; points /= 2) {
         cpu_nest_cut(&plan->nest, points);
         if (!cpu_plan_place(plan)) {
             return false;
         }
-        if (transient_bytes(plan) <= device->processor->level1_bytes * 3 / 4) {
+        if (is_chained || transient_bytes(plan) <= device->processor->level1_bytes * 3 / 4) {
             break;
         }
     }

@@ -274,7 +274,42 @@ static forms lower_reduction(lowering *self, const tn_body_node *node, int32_t s
     return narrowed(self, node->dtype, total);
 }
 
+/* The exponent, if an integer is divided by a constant power of two above 1; else 0. */
+static int32_t find_divisor_bits(const lowering *self, const tn_body_node *node, int32_t divisor) {
+    const cpu_value *value = &self->code->values[divisor];
+    const bool divides = (node->op == TN_OP_DIVIDE || node->op == TN_OP_REMAINDER) &&
+                         !tn_dtype_is_float(node->dtype) && value->op == TN_OP_CONSTANT;
+    const int64_t number = value->width == 4 ? (int32_t)value->immediate : value->immediate;
+    return divides && number > 0 && (number & (number - 1)) == 0 ? __builtin_ctzll((uint64_t)number)
+                                                                 : 0;
+}
+
+/* A negative dividend is first raised by the divisor less 1, so that the shift truncates. */
+static int32_t divide_by_shifting(lowering *self, const tn_body_node *node, int32_t x, int32_t bits) {
+    const tn_dtype type = machine_type(node->dtype);
+    const int32_t width = machine_width(type);
+    const int64_t divisor = INT64_C(1) << bits;
+    int32_t raised = x;
+    if (tn_dtype_is_signed(type)) {
+        const int32_t sign =
+            binary(self, TN_OP_SHIFT_RIGHT_ARITHMETIC, type, x, constant(self, width, 8 * width - 1));
+        const int32_t raise = binary(self, TN_OP_AND, type, sign, constant(self, width, divisor - 1));
+        raised = binary(self, TN_OP_ADD, type, x, raise);
+    }
+    if (node->op == TN_OP_REMAINDER) {
+        const int32_t whole = binary(self, TN_OP_AND, type, raised, constant(self, width, -divisor));
+        return binary(self, TN_OP_SUBTRACT, type, x, whole);
+    }
+    const int32_t shift =
+        tn_dtype_is_signed(type) ? TN_OP_SHIFT_RIGHT_ARITHMETIC : TN_OP_SHIFT_RIGHT_LOGICAL;
+    return binary(self, shift, type, raised, constant(self, width, bits));
+}
+
 static forms lower_arithmetic(lowering *self, const tn_body_node *node, int32_t *numbers) {
+    const int32_t bits = find_divisor_bits(self, node, numbers[node->operand_count - 1]);
+    if (bits > 0) {
+        return same(divide_by_shifting(self, node, numbers[0], bits));
+    }
     const int32_t op = machine_op(node);
     const bool arithmetic = op == TN_OP_SHIFT_RIGHT_ARITHMETIC;
     if ((arithmetic || op == TN_OP_SHIFT_RIGHT_LOGICAL) && tn_dtype_size(node->dtype) < 4) {

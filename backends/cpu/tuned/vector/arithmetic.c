@@ -37,15 +37,21 @@ static bool is_selected_already(const cpu_lanes *out, const cpu_lanes *condition
     BINARY(divide_##type, type, type, a / b)                                                       \
     UNARY(abs_##type, type, type, absolute(a))
 
+/* Vectors have no integer division, but a quotient of doubles truncates to that of 32-bit words. */
+#define QUOTIENT(type, a, b) (sizeof(type) == 4 ? (type)((f64)(a) / (f64)(b)) : (a) / (b))
+
 /* Whatever can overflow is done in the unsigned type, where it wraps. */
 #define INTEGER_LOOPS(type, word, bits)                                                            \
     COMMON_LOOPS(word)                                                                             \
     ORDER_LOOPS(word, a > b ? a : b, a < b ? a : b)                                                \
     ORDER_LOOPS(type, a > b ? a : b, a < b ? a : b)                                                \
-    BINARY(divide_##word, word, word, b == 0 ? ~(word)0 : a / b)                                   \
-    BINARY(remainder_##word, word, word, b == 0 ? a : a % b)                                       \
-    BINARY(divide_##type, type, type, b == 0 ? -1 : b == -1 ? (type)(-(word)a) : a / b)            \
-    BINARY(remainder_##type, type, type, b == 0 ? a : b == -1 ? 0 : a % b)                         \
+    BINARY(divide_##word, word, word, b == 0 ? ~(word)0 : QUOTIENT(word, a, b))                    \
+    BINARY(remainder_##word, word, word, a - b * QUOTIENT(word, a, b == 0 ? 1 : b))                \
+    BINARY(divide_##type, type, type,                                                              \
+           b == 0    ? -1                                                                          \
+           : b == -1 ? (type)(-(word)a)                                                            \
+                     : QUOTIENT(type, a, b))                                                       \
+    BINARY(remainder_##type, type, type, b == 0 ? a : b == -1 ? 0 : a - b * QUOTIENT(type, a, b))  \
     UNARY(abs_##type, word, type, a < 0 ? -(word)a : (word)a)                                      \
     UNARY(abs_##word, word, word, a)                                                               \
     BINARY(and_##word, word, word, (a) & (b))                                                      \
