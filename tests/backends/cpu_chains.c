@@ -54,6 +54,11 @@ static tn_value rotate(tn_value x) {
                  tn_shift_right_logical(x, tn_full_like(x, 19)));
 }
 
+static tn_value through_bf16(tn_value x) {
+    tn_value bits = tn_bitcast(tn_square(tn_convert(x, TN_BF16)), TN_U16);
+    return tn_convert(tn_bitcast(bits, TN_BF16), TN_F32);
+}
+
 static tn_value sum_rows(tn_value x) {
     return tn_sum(x, TN_AXES(1), true);
 }
@@ -61,8 +66,8 @@ static tn_value sum_rows(tn_value x) {
 /* Each list goes from the ops of floats, through those of both, to those of integers. */
 static void add_op(generator *self) {
     static tn_value (*const unary[])(tn_value) = {
-        tn_sqrt, tn_rsqrt, tn_floor, tn_ceil,  tn_round_even, tn_tanh,
-        tn_abs,  tn_neg,   tn_not,   sum_rows, rotate,
+        tn_sqrt,      tn_rsqrt, tn_floor, tn_ceil, tn_round_even, tn_tanh,
+        through_bf16, tn_abs,   tn_neg,   tn_not,  sum_rows,      rotate,
     };
     static tn_value (*const binary[])(tn_value, tn_value) = {
         tn_div,
@@ -89,8 +94,8 @@ static void add_op(generator *self) {
     } else if (form == 4) {
         add(self, FLOAT, tn_convert(pick(self, SIGNED + draw(self, 3)), TN_F32));
     } else if (form < 7) {
-        const size_t first = kind == SIGNED ? 6 : 7;
-        add(self, kind, unary[kind == FLOAT ? draw(self, 8) : first + draw(self, 11 - first)](a));
+        const size_t first = kind == SIGNED ? 7 : 8;
+        add(self, kind, unary[kind == FLOAT ? draw(self, 9) : first + draw(self, 12 - first)](a));
     } else {
         add(self, kind, binary[kind == FLOAT ? draw(self, 6) : 1 + draw(self, 11)](a, b));
     }

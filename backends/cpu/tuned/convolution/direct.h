@@ -16,9 +16,9 @@
 #include "backends/cpu/tuned/convolution/staging.h"
 
 enum {
-    CPU_CHUNK_DEPTH = 256,
+    CPU_CHUNK_DEPTH = 288, /* whole cache lines of a 3 x 3 filter */
     CPU_BLOCK_ROWS = 512,
-    CPU_CHUNK_LINES = CPU_CHUNK_DEPTH * CPU_WIDEST_PANEL / CPU_LANES,
+    CPU_CHUNK_LINES = (CPU_CHUNK_DEPTH / CPU_LANES + 1) * CPU_WIDEST_PANEL,
 };
 
 /* A loop, with what one step adds in each tensor, in elements. */

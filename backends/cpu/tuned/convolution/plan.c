@@ -189,7 +189,9 @@ static void list_filter_lines(cpu_direct_plan *plan) {
         for (int64_t inner = 0; inner < inner_count && count < CPU_CHUNK_LINES; inner++) {
             const ptrdiff_t offset = chunking->filter_offsets[by_rows ? outer : inner] +
                                      (by_rows ? inner : outer) * across;
-            if (count == 0 || llabs(offset - lines[count - 1]) >= CPU_CACHE_LINE) {
+            /* A run that starts within a line ends in one more. */
+            const bool ends_run = !by_rows && inner == inner_count - 1;
+            if (count == 0 || ends_run || llabs(offset - lines[count - 1]) >= CPU_CACHE_LINE) {
                 lines[count++] = offset;
             }
         }

@@ -8,14 +8,17 @@
 /* It bounds a function's stack, and keeps its loop in the processor's cache of decoded ops. */
 enum { LONGEST_CHAIN = 384 };
 
+/* When a register's value is ready, as seen from the open chain. */
+typedef enum readiness { BEFORE, WITHIN, AFTER } readiness;
+
 typedef struct chainer {
     const cpu_plan *plan;
     cpu_step *done; /* where the next finished step goes */
     cpu_step *open; /* the chain so far */
-    int32_t open_count;
-    cpu_step *folds; /* of its values, which wait until it ends */
-    int32_t fold_count;
-    bool *is_open; /* by register */
+    cpu_step *open_end;
+    cpu_step *waiting; /* the steps that need it, and cannot join it */
+    cpu_step *waiting_end;
+    readiness *registers;
 } chainer;
 
 static bool may_chain(const chainer *self, const cpu_step *step) {
@@ -23,49 +26,54 @@ static bool may_chain(const chainer *self, const cpu_step *step) {
            cpu_has_instructions(self->plan->native_bytes, step->op, step->type);
 }
 
-static bool needs_chain(const chainer *self, const cpu_step *step) {
-    bool needs = step->kind == CPU_STEP_STORE;
+/* A store stays last, since its result may be the memory of an operand. */
+static readiness sources_of(const chainer *self, const cpu_step *step) {
+    readiness latest = step->kind == CPU_STEP_STORE ? AFTER : BEFORE;
     for (int32_t i = 0; i < step->source_count; i++) {
-        needs |= self->is_open[step->sources[i]];
+        latest = (readiness)cpu_max(latest, self->registers[step->sources[i]]);
     }
-    return needs;
+    return latest;
 }
 
 static int shape_of(const cpu_step *step) {
     return step->is_packed | step->has_rows << 1 | step->has_columns << 2;
 }
 
-static void close_chain(chainer *self) {
-    if (self->open_count > 1) {
-        self->open->chain_length = self->open_count;
+static void append(chainer *self, cpu_step **end, cpu_step step, readiness when) {
+    *(*end)++ = step;
+    if (step.kind != CPU_STEP_STORE) {
+        self->registers[step.target] = when;
     }
-    for (int32_t i = 0; i < self->open_count; i++) {
-        self->is_open[self->open[i].target] = false;
-        *self->done++ = self->open[i];
-    }
-    for (int32_t i = 0; i < self->fold_count; i++) {
-        *self->done++ = self->folds[i];
-    }
-    self->open_count = self->fold_count = 0;
 }
 
-/* A step that is not for the open chain and does not need it goes before it. */
+static void close_chain(chainer *self) {
+    if (self->open_end - self->open > 1) {
+        self->open->chain_length = (int32_t)(self->open_end - self->open);
+    }
+    for (const cpu_step *step = self->open; step < self->open_end; step++) {
+        append(self, &self->done, *step, BEFORE);
+    }
+    for (const cpu_step *step = self->waiting; step < self->waiting_end; step++) {
+        append(self, &self->done, *step, BEFORE);
+    }
+    self->open_end = self->open;
+    self->waiting_end = self->waiting;
+}
+
+/* A step that is not for the open chain goes before it if it can, and else after it. */
 static void take_step(chainer *self, cpu_step step) {
-    const int open_shape = self->open_count ? shape_of(self->open) : shape_of(&step);
-    const bool is_smaller = shape_of(&step) < open_shape && !needs_chain(self, &step);
-    if (may_chain(self, &step) && !is_smaller) {
-        if (shape_of(&step) != open_shape || self->open_count == LONGEST_CHAIN) {
+    const readiness ready = sources_of(self, &step);
+    const int open_shape = shape_of(self->open_end > self->open ? self->open : &step);
+    if (may_chain(self, &step) && (shape_of(&step) >= open_shape || ready != BEFORE)) {
+        if (shape_of(&step) != open_shape || ready == AFTER ||
+            self->open_end - self->open == LONGEST_CHAIN) {
             close_chain(self);
         }
-        self->open[self->open_count++] = step;
-        self->is_open[step.target] = true;
-    } else if (!needs_chain(self, &step)) {
-        *self->done++ = step;
-    } else if (step.kind == CPU_STEP_FOLD) {
-        self->folds[self->fold_count++] = step;
+        append(self, &self->open_end, step, WITHIN);
+    } else if (ready == BEFORE) {
+        append(self, &self->done, step, BEFORE);
     } else {
-        close_chain(self);
-        *self->done++ = step;
+        append(self, &self->waiting_end, step, AFTER);
     }
 }
 
@@ -89,12 +97,12 @@ static void mark_inner_values(cpu_plan *plan, int32_t *chain_of) {
 
 bool cpu_plan_form_chains(cpu_plan *plan) {
     const size_t count = (size_t)plan->step_count + 1;
-    cpu_step *waiting = malloc(2 * count * sizeof *waiting);
-    bool *is_open = calloc((size_t)plan->register_count, sizeof *is_open);
+    cpu_step *lists = malloc(2 * count * sizeof *lists);
+    readiness *registers = calloc((size_t)plan->register_count, sizeof *registers);
     int32_t *chain_of = calloc((size_t)plan->register_count, sizeof *chain_of);
-    const bool has_memory = waiting && is_open && chain_of;
+    const bool has_memory = lists && registers && chain_of;
     if (has_memory) {
-        chainer self = {plan, plan->steps, waiting, 0, waiting + count, 0, is_open};
+        chainer self = {plan, plan->steps, lists, lists, lists + count, lists + count, registers};
         for (int32_t section = 0; section < cpu_sweep_section(plan->sweep_count); section++) {
             const int32_t *starts = &plan->section_starts[section];
             for (int32_t i = starts[0]; i < starts[1]; i++) {
@@ -104,8 +112,8 @@ bool cpu_plan_form_chains(cpu_plan *plan) {
         }
         mark_inner_values(plan, chain_of);
     }
-    free(waiting);
-    free(is_open);
+    free(lists);
+    free(registers);
     free(chain_of);
     return has_memory;
 }

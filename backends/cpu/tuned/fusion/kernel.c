@@ -94,7 +94,9 @@ static bool make_plan(const tn_backend_device *device, cpu_plan *plan, const cpu
         return false;
     }
     const bool is_chained = is_one_chain(plan);
-    const int64_t largest = is_chained ? LARGEST_CHAINED_TILE : plan->sweep_count > 1 ? LARGEST_SWEPT_TILE : LARGEST_TILE;
+    const int64_t largest = is_chained              ? LARGEST_CHAINED_TILE
+                            : plan->sweep_count > 1 ? LARGEST_SWEPT_TILE
+                                                    : LARGEST_TILE;
     for (int64_t points = largest; points >= SMALLEST_TILE; points /= 2) {
         cpu_nest_cut(&plan->nest, points);
         if (!cpu_plan_place(plan)) {

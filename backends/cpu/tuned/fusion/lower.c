@@ -285,19 +285,22 @@ static int32_t find_divisor_bits(const lowering *self, const tn_body_node *node,
 }
 
 /* A negative dividend is first raised by the divisor less 1, so that the shift truncates. */
-static int32_t divide_by_shifting(lowering *self, const tn_body_node *node, int32_t x, int32_t bits) {
+static int32_t divide_by_shifting(lowering *self, const tn_body_node *node, int32_t x,
+                                  int32_t bits) {
     const tn_dtype type = machine_type(node->dtype);
     const int32_t width = machine_width(type);
     const int64_t divisor = INT64_C(1) << bits;
     int32_t raised = x;
     if (tn_dtype_is_signed(type)) {
-        const int32_t sign =
-            binary(self, TN_OP_SHIFT_RIGHT_ARITHMETIC, type, x, constant(self, width, 8 * width - 1));
-        const int32_t raise = binary(self, TN_OP_AND, type, sign, constant(self, width, divisor - 1));
+        const int32_t sign = binary(self, TN_OP_SHIFT_RIGHT_ARITHMETIC, type, x,
+                                    constant(self, width, 8 * width - 1));
+        const int32_t raise =
+            binary(self, TN_OP_AND, type, sign, constant(self, width, divisor - 1));
         raised = binary(self, TN_OP_ADD, type, x, raise);
     }
     if (node->op == TN_OP_REMAINDER) {
-        const int32_t whole = binary(self, TN_OP_AND, type, raised, constant(self, width, -divisor));
+        const int32_t whole =
+            binary(self, TN_OP_AND, type, raised, constant(self, width, -divisor));
         return binary(self, TN_OP_SUBTRACT, type, x, whole);
     }
     const int32_t shift =

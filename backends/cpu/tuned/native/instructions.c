@@ -47,7 +47,18 @@ enum { TO_EVEN = 8, DOWN = 9, UP = 10 };
 /* The present op's own registers. Truths are in the mask with AVX-512, else in the vector. */
 enum { FIRST_SPARE, SECOND_SPARE, TRUTH_VECTOR, TRUTH_MASK = 1 };
 
-typedef enum shared_constant { ZERO, ONE, ALL_BITS, SIGN, MAGNITUDE, FLOAT_ONE } shared_constant;
+typedef enum shared_constant {
+    ZERO,
+    ONE,
+    ALL_BITS,
+    SIGN,
+    MAGNITUDE,
+    FLOAT_ONE,
+    HALF_WIDTH,
+    UPPER_HALF,
+    UNDER_A_TIE,
+    QUIET
+} shared_constant;
 
 typedef enum form {
     BINARY = 1,
@@ -58,6 +69,7 @@ typedef enum form {
     ROUNDING,
     RECIPROCAL_ROOT,
     EXTREME,
+    NARROWING, /* to bf16, and then as WITH_CONSTANT */
     COMPARISON,
     SELECTION,
 } form;
@@ -70,7 +82,7 @@ typedef struct recipe {
 } recipe;
 
 /* The columns of the table. */
-enum { FLOAT, SIGNED, UNSIGNED, TYPES };
+enum { FLOAT, SIGNED, UNSIGNED, BF16, TYPES };
 
 #define RECIPE(...)                                                                                \
     { .form = __VA_ARGS__ }
@@ -111,13 +123,21 @@ static const recipe recipes[CPU_OP_COUNT][TYPES] = {
     [CPU_OP_NOT_EQUAL] = COMPARISONS(NOT_EQUAL, false),
     [CPU_OP_LESS] = COMPARISONS(LESS, true),
     [CPU_OP_LESS_OR_EQUAL] = COMPARISONS(LESS_OR_EQUAL, true),
+    [CPU_OP_DECODE] = {[BF16] = RECIPE(WITH_CONSTANT, SHIFT_LEFT, HALF_WIDTH)},
+    [CPU_OP_ENCODE] = {[BF16] = RECIPE(NARROWING, SHIFT_RIGHT, HALF_WIDTH)},
+    [CPU_OP_ROUND] = {[BF16] = RECIPE(NARROWING, AND, UPPER_HALF)},
     [CPU_OP_TO_F32] = {[SIGNED] = RECIPE(UNARY, SIGNED_TO_FLOAT),
                        [UNSIGNED] = RECIPE(UNARY, UNSIGNED_TO_FLOAT, 0, true)},
 };
 
 static recipe find_recipe(int32_t op, tn_dtype type) {
-    const int column = type == TN_F32 ? FLOAT : type == TN_I32 ? SIGNED : UNSIGNED;
-    return column != UNSIGNED || type == TN_U32 ? recipes[op][column] : (recipe){0};
+    static const tn_dtype types[TYPES] = {TN_F32, TN_I32, TN_U32, TN_BF16};
+    for (int column = 0; column < TYPES; column++) {
+        if (types[column] == type) {
+            return recipes[op][column];
+        }
+    }
+    return (recipe){0};
 }
 
 bool cpu_has_instructions(int vector_bytes, int32_t op, tn_dtype type) {
@@ -127,7 +147,7 @@ bool cpu_has_instructions(int vector_bytes, int32_t op, tn_dtype type) {
 
 bool cpu_reads_memory(int32_t op, tn_dtype type) {
     const form kind = find_recipe(op, type).form;
-    return kind != WITH_CONSTANT && kind != EXTREME && kind != SELECTION;
+    return kind != WITH_CONSTANT && kind != EXTREME && kind != NARROWING && kind != SELECTION;
 }
 
 bool cpu_commutes(int32_t op, tn_dtype type) {
@@ -153,6 +173,10 @@ void cpu_write_shared_constants(x86_code *code) {
         [SIGN] = 1U << 31,
         [MAGNITUDE] = ~0U >> 1,
         [FLOAT_ONE] = 0x3f800000,
+        [HALF_WIDTH] = 16,
+        [UPPER_HALF] = 0xffff0000,
+        [UNDER_A_TIE] = 0x7fff,
+        [QUIET] = 0x400000,
     };
     for (size_t i = 0; i < sizeof bits / sizeof bits[0]; i++) {
         cpu_write_constant(code, bits[i]);
@@ -207,6 +231,18 @@ static void write_extreme(x86_code *code, recipe how, int target, int a, int b) 
     write_with(code, COMPARE_FLOATS, own_truths(code), a, x86_register(b), UNORDERED);
     write(code, ADD_FLOATS, SECOND_SPARE, a, x86_register(b));
     blend(code, target, own_truths(code), SECOND_SPARE, FIRST_SPARE);
+}
+
+/* As bf16_encode in scalar.h. */
+static void write_narrowing(x86_code *code, recipe how, int target, int a) {
+    write(code, SHIFT_RIGHT, FIRST_SPARE, a, shared(code, HALF_WIDTH));
+    write(code, AND, FIRST_SPARE, FIRST_SPARE, shared(code, ONE));
+    write(code, ADD_WORDS, SECOND_SPARE, a, shared(code, UNDER_A_TIE));
+    write(code, ADD_WORDS, FIRST_SPARE, FIRST_SPARE, x86_register(SECOND_SPARE));
+    write(code, OR, SECOND_SPARE, a, shared(code, QUIET));
+    write_with(code, COMPARE_FLOATS, own_truths(code), a, x86_register(a), UNORDERED);
+    blend(code, FIRST_SPARE, own_truths(code), SECOND_SPARE, FIRST_SPARE);
+    write(code, how.opcode, target, FIRST_SPARE, shared(code, how.detail));
 }
 
 /* AVX2 compares words only for "equal" and "greater". Returns whether the truths are inverted. */
@@ -282,6 +318,9 @@ void cpu_write_operation(x86_code *code, const cpu_operation *it) {
         break;
     case EXTREME:
         write_extreme(code, how, it->target, a.number, it->operands[1].number);
+        break;
+    case NARROWING:
+        write_narrowing(code, how, it->target, a.number);
         break;
     case COMPARISON:
         write_comparison(code, how, it);
