@@ -46,7 +46,27 @@ static OrientationType find_orientation(Image *image, const char *bytes, size_t 
     return tag && tag->value ? (OrientationType)strtol(tag->value, NULL, 10) : UndefinedOrientation;
 }
 
-/* A decoder only warns of a JPEG that is cut short, and makes up the rest. */
+/* Whether a JPEG's end marker follows its application segments, whose thumbnails have their own. */
+static bool has_jpeg_end(const uint8_t *file, size_t length) {
+    size_t at = 2;
+    while (at + 4 <= length && file[at] == 0xff && file[at + 1] >> 4 == 0xe) {
+        at += 2 + (size_t)(file[at + 2] << 8 | file[at + 3]);
+    }
+    return at < length && memmem(file + at, length - at, "\xff\xd9", 2);
+}
+
+/* The decoder only warns of a JPEG that is cut short, and makes up the rest. It also warns of two
+ * habits of cameras that lose nothing, and then of nothing else. */
+static bool is_damaged(const ExceptionInfo *exception, const char *bytes, size_t length) {
+    if (exception->severity != CorruptImageWarning) {
+        return exception->severity >= ErrorException;
+    }
+    const char *reason = exception->reason ? exception->reason : "";
+    const bool is_harmless =
+        strstr(reason, "extraneous bytes") || strstr(reason, "Invalid SOS parameters");
+    return !is_harmless || !has_jpeg_end((const uint8_t *)bytes, length);
+}
+
 static Image *decode(const char *bytes, size_t length, ExceptionInfo *exception) {
     ImageInfo *request = CloneImageInfo(NULL);
     request->subrange = 1; /* the first frame */
@@ -57,7 +77,7 @@ static Image *decode(const char *bytes, size_t length, ExceptionInfo *exception)
     }
     GetImageException(stored, exception);
     Image *upright =
-        exception->severity == CorruptImageWarning || exception->severity >= ErrorException
+        is_damaged(exception, bytes, length)
             ? NULL
             : AutoOrientImage(stored, find_orientation(stored, bytes, length), exception);
     DestroyImageList(stored);

@@ -28,7 +28,11 @@ expect 1 "has 11 lines, but the model has 10" resnet --model resnet18 --labels l
 expect 0 "a run on" resnet --model resnet18 --repeat 2 --logits logits.npy plain.jpg grey.jpg
 grep -qaE '\(2, 10,? ?\)' logits.npy
 
-head -c 1500 plain.jpg >short.jpg
+# Stray bytes between a JPEG's parts lose nothing.
+{ head -c 20 plain.jpg && printf '\1\2\3' && tail -c +21 plain.jpg; } >stray.jpg
+expect 0 "$(resnet --model resnet18 --top 1 plain.jpg | tail -1)" resnet --model resnet18 stray.jpg
+
+head -c 1500 stray.jpg >short.jpg
 head -c 1500 alpha.png >short.png
 : >empty.png
 for bad in short.jpg short.png empty.png labels.txt; do
