@@ -4,7 +4,7 @@
 
 #include <tenon/tenon.h>
 
-enum { OPERANDS = 14, ALIVE = 40, CONDITIONS = 10 };
+enum { OPERANDS = 12, ALIVE = 44, CONDITIONS = 10 };
 
 static tn_value draw(conform_trial *trial, tn_dtype dtype, int64_t rows, double bound) {
     const tn_type type = {dtype, 2, (int64_t[]){rows, 37}};
@@ -16,10 +16,10 @@ static tn_value draw(conform_trial *trial, tn_dtype dtype, int64_t rows, double 
 static void many_values(conform_trial *trial) {
     tn_value values[ALIVE];
     tn_value conditions[CONDITIONS];
-    for (int i = 0; i < ALIVE; i++) {
-        values[i] = i < OPERANDS
-                        ? draw(trial, trial->sampler.dtype, i % 3 ? 3 : 1, 1000)
-                        : tn_sub(tn_mul(values[i - 1], values[i % 5]), values[i - OPERANDS]);
+    values[0] = draw(trial, trial->sampler.dtype, 3, 1000);
+    for (int i = 1; i < ALIVE; i++) {
+        tn_value term = i < OPERANDS ? draw(trial, trial->sampler.dtype, 3, 1000) : values[i / 2];
+        values[i] = tn_add(tn_scale(values[i - 1], 2 * i + 1), term);
     }
     for (int i = 0; i < CONDITIONS; i++) {
         conditions[i] = tn_compare(values[i], TN_EQ + i % 6, values[i + 1]);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 
-enum { PROGRAMS = 24, INPUTS = 7, OPS = 160, MOST_VALUES = 3 * OPS };
+enum { PROGRAMS = 48, INPUTS = 5, OPS = 70, MOST_VALUES = 3 * OPS };
 enum { FLOAT, SIGNED, UNSIGNED, TRUTH, KINDS };
 
 static const tn_dtype dtypes[KINDS] = {TN_F32, TN_I32, TN_U32, TN_BOOL};
@@ -15,6 +15,7 @@ typedef struct generator {
     tn_graph *graph;
     tn_device *device;
     unsigned short state[3];
+    bool is_unbroken; /* one shape and no op that ends a chain, so that registers run out */
     tn_value values[KINDS][MOST_VALUES];
     size_t counts[KINDS];
 } generator;
@@ -95,7 +96,9 @@ static void add_op(generator *self) {
         add(self, FLOAT, tn_convert(pick(self, SIGNED + draw(self, 3)), TN_F32));
     } else if (form < 7) {
         const size_t first = kind == SIGNED ? 7 : 8;
-        add(self, kind, unary[kind == FLOAT ? draw(self, 9) : first + draw(self, 12 - first)](a));
+        tn_value (*const op)(tn_value) =
+            unary[kind == FLOAT ? draw(self, 9) : first + draw(self, 12 - first)];
+        add(self, kind, self->is_unbroken && (op == tn_tanh || op == sum_rows) ? tn_neg(a) : op(a));
     } else {
         add(self, kind, binary[kind == FLOAT ? draw(self, 6) : 1 + draw(self, 11)](a, b));
     }
@@ -105,9 +108,10 @@ static void add_op(generator *self) {
 static tn_value record(generator *self, int64_t rows, int64_t columns) {
     for (size_t kind = 0; kind < TRUTH; kind++) {
         for (int i = 0; i < INPUTS; i++) {
-            add_input(self, kind, i == 3 ? 1 : rows, i == 4 ? 1 : columns);
+            add_input(self, kind, i == 3 && !self->is_unbroken ? 1 : rows,
+                      i == 4 && !self->is_unbroken ? 1 : columns);
         }
-        add(self, kind, tn_full(self->graph, dtypes[kind], TN_SHAPE(1, 1), 3));
+        add(self, kind, tn_full(self->graph, dtypes[kind], TN_SHAPE(rows, columns), 3));
     }
     add(self, TRUTH, tn_compare(self->values[FLOAT][0], TN_LT, self->values[FLOAT][1]));
     for (int i = 0; i < OPS; i++) {
@@ -135,7 +139,7 @@ static double *evaluate(int seed, const char *set, const char *disabled, size_t 
     static const int64_t shapes[][2] = {{1, 5}, {37, 16}, {3, 1100}, {70, 3}, {9, 53}, {4, 512}};
     setenv("TENON_CPU_ISA", set, 1);
     setenv("TENON_CPU_DISABLE", disabled, 1);
-    generator self = {.state = {(unsigned short)seed, 1, 2}};
+    generator self = {.state = {(unsigned short)seed, 1, 2}, .is_unbroken = seed >= PROGRAMS / 2};
     tn_status status = tn_device_open("cpu", NULL, &self.device);
     unsetenv("TENON_CPU_ISA");
     unsetenv("TENON_CPU_DISABLE");
