@@ -228,6 +228,7 @@ def gemm(_task: Task, tensors: Tensors, peer: str) -> Step:
 
 def conv(_task: Task, tensors: Tensors, _peer: str) -> Step:
     torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
     x, kernel, cotangent = (
         tensors[name].permute(0, 3, 1, 2) for name in ("x", "kernel", "cotangent")
     )

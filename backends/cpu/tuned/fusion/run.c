@@ -464,12 +464,12 @@ static void run_parts(const void *context, char *workspace, int64_t begin, int64
     find_lanes(&self);
     self.group = begin > 0 ? begin / plan->parts : 0;
     self.tile = 0;
-    self.is_only_tile = plan->nest.groups == 1 && plan->nest.sweep_tiles == 1;
+    self.is_only_tile = false;
     seek(&self, 0, plan->nest.first_swept, self.group);
     seek(&self, plan->nest.first_swept, plan->nest.rank, 0);
     measure_tile(&self);
     self.stores = false;
-    self.bypassing = self.is_only_tile ? 0 : choose_bypassing(&self);
+    self.bypassing = choose_bypassing(&self);
     self.chains_bypass = may_chains_bypass(&self);
     run_section(&self, CPU_UNIFORM_SECTION);
     int64_t part = begin - self.group * plan->parts;
@@ -486,11 +486,28 @@ static void run_parts(const void *context, char *workspace, int64_t begin, int64
     }
 }
 
+/* With nowhere to move and nothing to request, the sections simply follow each other. */
+static void run_only_tile(const job *whole, char *workspace) {
+    const cpu_plan *plan = whole->plan;
+    cursor self;
+    self.job = whole;
+    self.plan = plan;
+    self.workspace = workspace;
+    self.group = self.tile = 0;
+    self.rows = plan->nest.extents[plan->nest.row_axis];
+    self.columns = plan->nest.extents[plan->nest.column_axis];
+    self.is_only_tile = self.stores = true;
+    self.bypassing = 0;
+    self.chains_bypass = false;
+    find_lanes(&self);
+    run_steps(&self, plan->steps, plan->steps + plan->step_count);
+}
+
 void cpu_plan_run(const tn_backend_device *device, const cpu_plan *plan, const tn_call *call) {
     job whole = {.loops = &device->loops, .plan = plan, .call = call, .sweep = ALL_SWEEPS};
     const int64_t items = plan->nest.groups * plan->parts;
-    if (items == 1) {
-        run_parts(&whole, device->workspaces, 0, 1);
+    if (items == 1 && plan->nest.sweep_tiles == 1) {
+        run_only_tile(&whole, device->workspaces);
         return;
     }
     if (plan->parts == 1 || plan->partial_bytes == 0) {

@@ -168,6 +168,9 @@ static void hand_bypasses_to_chains(cpu_plan *plan) {
 void cpu_plan_traffic(cpu_plan *plan, const tn_backend_device *device) {
     cpu_nest *nest = &plan->nest;
     const cpu_processor *processor = device->processor;
+    if (nest->groups == 1 && nest->sweep_tiles == 1) {
+        return;
+    }
     const int32_t axis = next_axis(plan);
     for (int32_t i = 0; i < nest->stream_count && axis >= 0; i++) {
         cpu_stream *stream = &nest->streams[i];
