@@ -45,24 +45,44 @@ typedef struct statistics {
     tn_value variance; /* biased */
 } statistics;
 
+/* The elements that share their statistics: those along `axes`, and with `groups` also those of
+ * each group of the last axis. */
+typedef struct sample {
+    tn_dims axes;
+    int64_t groups;
+} sample;
+
+typedef tn_value reducer(tn_value x, const int64_t *axes, size_t count, bool keepdim);
+
+/* A group's result is repeated for its channels, so that passes over `x` keep its rows whole. */
+static tn_value reduce(reducer *function, tn_value x, const sample *over) {
+    x = function(x, TN_DIMS(over->axes), true);
+    if (!over->groups || tn_graph_failed(tn_value_graph(x))) {
+        return x;
+    }
+    const int64_t shape[] = {x->type.shape[0], over->groups, tn_value_extent(x, -1) / over->groups};
+    tn_value each = function(tn_reshape(x, shape, 3), TN_AXES(2), true);
+    return tn_reshape(tn_broadcast_to(each, shape, 3), x->type.shape, (size_t)x->type.rank);
+}
+
 /* Two passes. The first finds a rough mean, and whether the squares need scaling down to stay
  * finite. The second measures from there, so nothing cancels, and equal elements give exactly 0. */
-static statistics measure(tn_value x, tn_dims axes, double epsilon) {
+static statistics measure(tn_value x, const sample *over, double epsilon) {
     const bool is_f64 = x->type.dtype == TN_F64;
     const double widest = is_f64 ? 0x1p480 : 0x1p48;
     const double shrink = is_f64 ? 0x1p-544 : 0x1p-80;
     x = tn_widen(x);
     tn_value fixed = tn_stop_gradient(x);
-    tn_value least = tn_min(fixed, TN_DIMS(axes), true);
-    tn_value most = tn_max(fixed, TN_DIMS(axes), true);
-    tn_value rough = tn_mean(fixed, TN_DIMS(axes), true);
+    tn_value least = reduce(tn_min, fixed, over);
+    tn_value most = reduce(tn_max, fixed, over);
+    tn_value rough = reduce(tn_mean, fixed, over);
     tn_value origin = tn_clamp(tn_mask(tn_is_finite(rough), rough), least, most);
     tn_value scale = tn_where(tn_compare_scalar(tn_sub(most, least), TN_GT, widest),
                               tn_number_like(x, shrink), tn_number_like(x, 1));
 
     tn_value distance = tn_sub(tn_mul(x, scale), tn_mul(origin, scale));
-    tn_value offset = tn_mean(distance, TN_DIMS(axes), true);
-    tn_value squares = tn_mean(tn_mul(distance, distance), TN_DIMS(axes), true);
+    tn_value offset = reduce(tn_mean, distance, over);
+    tn_value squares = reduce(tn_mean, tn_mul(distance, distance), over);
     tn_value variance = tn_relu(tn_sub(squares, tn_mul(offset, offset)));
     tn_value factor = tn_rsqrt(tn_add(variance, tn_mul(tn_scale(scale, epsilon), scale)));
     return (statistics){
@@ -137,12 +157,17 @@ tn_value tn_group_norm(tn_value x, int64_t axis, int64_t groups, tn_value gain, 
         return tn_graph_refuse(graph, layer.name, &x, 1,
                                "the groups must divide a known number of channels");
     }
+    if (layer.axis > 1 && layer.axis == x->type.rank - 1) {
+        const sample over = {tn_dims_range(1, layer.axis), groups};
+        return scale_and_shift(&layer, measure(x, &over, epsilon).normal);
+    }
     tn_dims grouped = tn_dims_from(x->type.shape, (size_t)layer.axis);
     tn_dims_extend(&grouped, tn_dims_from(TN_SHAPE(groups, channels / groups)));
     tn_dims_extend(&grouped, tn_dims_from(x->type.shape + layer.axis + 1,
                                           (size_t)(x->type.rank - layer.axis - 1)));
     const tn_dims within = tn_dims_others(tn_dims_from(TN_AXES(0, layer.axis)), grouped.count);
-    tn_value normal = measure(tn_reshape(x, TN_DIMS(grouped)), within, epsilon).normal;
+    tn_value normal =
+        measure(tn_reshape(x, TN_DIMS(grouped)), &(sample){.axes = within}, epsilon).normal;
     return scale_and_shift(&layer, tn_reshape(normal, x->type.shape, (size_t)x->type.rank));
 }
 
@@ -187,7 +212,7 @@ static tn_value normalise_batch(const norm *layer, const tn_batch_norm_options *
     tn_value x = layer->x;
     tn_graph *graph = tn_value_graph(x);
     const tn_dims others = tn_dims_others(tn_dims_from(&layer->axis, 1), x->type.rank);
-    const statistics batch = measure(x, others, layer->epsilon);
+    const statistics batch = measure(x, &(sample){.axes = others}, layer->epsilon);
     if (!options->training) {
         return batch.normal;
     }

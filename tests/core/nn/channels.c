@@ -126,6 +126,7 @@ START_TEST(group_norm_measures_neighbouring_channels) {
         tn_concatenate(TN_VALUES(RANDOM(TN_F32, 1, 1, 3, 4), tn_swap_axes(x, 1, 2)), 0);
     tn_value last = tn_slice_axis(tn_group_norm(batch, -1, 2, gain, bias, 0.01), 0, 1, 2);
     ck_same(tn_swap_axes(last, 1, 2), y, 1e-6);
+    ck_same(tn_grad(weighed(tn_swap_axes(last, 1, 2)), x), tn_grad(weighed(y), x), 1e-5);
 }
 END_TEST
 
