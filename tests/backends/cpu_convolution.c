@@ -29,6 +29,8 @@ static const layer layers[] = {
     {"depthwise", TN_F32, true, 2, 80, 80, 80, PLANE(9, 7, 1), false},
     {"depthwise, channels first", TN_F32, false, 1, 20, 40, 20, PLANE(6, 3, 2), false},
     {"along rows", TN_F32, false, 2, 3, 3, 3, PLANE(46, 5, 1), false},
+    {"along a summed line", TN_F32, false, 2, 1, 2, 1, 1, {1000}, {9}, {1}, {1}, {4}, {4}, false},
+    {"summed rows in parts", TN_BF16, false, 300, 1, 1, 1, PLANE(20, 3, 1), false},
     {"groups", TN_F16, false, 2, 34, 36, 2, PLANE(6, 3, 1), false},
     {"a cropped line", TN_F32, false, 2, 5, 17, 1, 1, {300}, {3}, {2}, {7}, {-4}, {20}, false},
     {"only padding", TN_F32, true, 1, 2, 16, 1, 1, {2}, {2}, {1}, {1}, {9}, {-5}, false},

@@ -3,13 +3,13 @@
  * Once the image has its padding, every loop of a convolution moves through the three tensors by
  * fixed strides. So it is a product of matrices whose rows and depth each span several axes:
  *
- *   result[row, column] = sum over d of image[row_offsets[row] + depth_offsets[d]] * filter[d,
- * column]
+ *   result[row, column] = sum over d of image[rows[row] + depths[d]] * filter[d, column]
  *
- * The patches are read where they lie, through the two tables. Only a panel of the filter is
- * copied. Vector lanes run along the columns, which are the output features. Where a group has too
- * few of those, they are the groups or a spatial axis instead, and the image moves with the lanes
- * too. */
+ * The patches are read where they lie, through those two tables of offsets. Only a panel of the
+ * filter is copied. Vector lanes run along the columns, which are the output features. Where a
+ * group has too few of those, the columns are the groups or a spatial axis, and the image moves
+ * with the lanes too. That axis may even be one that is summed, as in the weight gradient of a few
+ * channels. */
 #ifndef TENON_CPU_DIRECT_H
 #define TENON_CPU_DIRECT_H
 
@@ -55,6 +55,7 @@ typedef struct cpu_direct_plan {
     cpu_axes outer; /* independent products */
     cpu_axes rows;
     cpu_axis columns;
+    bool sums_columns; /* they are a part of the depth, and one tile has them all */
     cpu_chunking chunking;
     int64_t panel_columns;
     int64_t panels;

@@ -12,7 +12,6 @@ enum {
     FEWEST_BLOCK_ROWS = 48,
     /* Whole tiles of every height fit in this many rows. */
     ROW_MULTIPLE = 24,
-    BY_FEATURES = -1,
 };
 
 bool cpu_direct_suits(const tn_convolution_problem *problem) {
@@ -44,28 +43,47 @@ static int64_t vector_floats(const tn_backend_device *device) {
     return device->loops.vector_floats;
 }
 
-static double lane_use(const tn_backend_device *device, int64_t columns) {
-    return (double)columns / (double)cpu_round_up(columns, vector_floats(device));
+/* What the lanes run along: an axis of the result, or one of the filter that is summed. */
+typedef struct lane_axis {
+    tn_convolution_part part;
+    int axis;
+} lane_axis;
+
+static bool runs_by_features(lane_axis lanes) {
+    return lanes.part == TN_RESPONSE && lanes.axis == TN_AXIS_CHANNEL;
 }
 
-/* The image's axis along which the lanes run, or BY_FEATURES. Loading a vector of the image for
- * each multiplication is about half as fast, and transposing the image costs some more. */
-static int choose_lanes(const tn_backend_device *device, const tn_convolution_problem *problem) {
-    const tn_convolution_tensor *image = &problem->tensors[TN_IMAGE];
-    const int64_t *extents = problem->tensors[TN_RESPONSE].shape;
-    int chosen = BY_FEATURES;
-    double best = lane_use(device, extents[TN_AXIS_CHANNEL]);
-    for (int axis = 0; axis < TN_CONVOLUTION_AXES; axis++) {
-        const bool is_spatial = axis >= TN_AXIS_SPATIAL;
-        if (axis == TN_AXIS_CHANNEL || extents[axis] == 1 ||
-            (is_spatial && problem->windows[axis - TN_AXIS_SPATIAL].stride != 1)) {
-            continue;
-        }
-        const double speed =
-            lane_use(device, extents[axis]) * (image->strides[axis] == 1 ? 0.5 : 0.3);
-        if (speed > best) {
-            best = speed;
-            chosen = axis;
+/* As a share of the best. Loading a vector of the image for each multiplication is about half as
+ * fast, and each transposition costs some more. */
+static double estimate_speed(const tn_backend_device *device, const tn_convolution_problem *problem,
+                             lane_axis lanes) {
+    const tn_convolution_tensor *tensors = problem->tensors;
+    const int64_t extent = tensors[lanes.part].shape[lanes.axis];
+    const double use = (double)extent / (double)cpu_round_up(extent, vector_floats(device));
+    if (runs_by_features(lanes)) {
+        return use;
+    }
+    const double speed = use * (tensors[TN_IMAGE].strides[lanes.axis] == 1 ? 0.5 : 0.3);
+    if (lanes.axis < TN_AXIS_SPATIAL) {
+        return lanes.part == TN_RESPONSE ? speed : 0;
+    }
+    const tn_convolution_window *window = &problem->windows[lanes.axis - TN_AXIS_SPATIAL];
+    if (lanes.part == TN_RESPONSE) {
+        return window->stride == 1 ? speed : 0;
+    }
+    return window->dilation != 1
+               ? 0
+               : speed * (tensors[TN_FILTER].strides[lanes.axis] == 1 ? 0.6 : 0.4);
+}
+
+static lane_axis choose_lanes(const tn_backend_device *device,
+                              const tn_convolution_problem *problem) {
+    lane_axis chosen = {TN_RESPONSE, TN_AXIS_CHANNEL};
+    for (int i = 0; i < 2 * TN_CONVOLUTION_AXES; i++) {
+        const lane_axis lanes = {i < TN_CONVOLUTION_AXES ? TN_RESPONSE : TN_FILTER,
+                                 i % TN_CONVOLUTION_AXES};
+        if (estimate_speed(device, problem, lanes) > estimate_speed(device, problem, chosen)) {
+            chosen = lanes;
         }
     }
     return chosen;
@@ -73,16 +91,18 @@ static int choose_lanes(const tn_backend_device *device, const tn_convolution_pr
 
 /* Decides whether the image is copied, and gives its strides. */
 static void place_image(const tn_backend_device *device, const tn_convolution_problem *problem,
-                        int lanes, cpu_direct_plan *plan, int64_t *out_strides) {
+                        lane_axis lanes, cpu_direct_plan *plan, int64_t *out_strides) {
     const tn_convolution_tensor *image = &problem->tensors[TN_IMAGE];
     plan->is_staged = image->dtype != TN_F32 || problem->has_zeros;
-    if (lanes != BY_FEATURES) {
-        plan->is_staged |= image->strides[lanes] != 1 ||
-                           problem->tensors[TN_RESPONSE].shape[lanes] % vector_floats(device) != 0;
+    if (!runs_by_features(lanes)) {
+        plan->is_staged |=
+            image->strides[lanes.axis] != 1 ||
+            problem->tensors[lanes.part].shape[lanes.axis] % vector_floats(device) != 0;
     }
     plan->dtypes[TN_IMAGE] = TN_F32;
     if (plan->is_staged) {
-        cpu_plan_staging(problem, lanes, &plan->staging, out_strides);
+        cpu_plan_staging(problem, runs_by_features(lanes) ? -1 : lanes.axis, &plan->staging,
+                         out_strides);
         plan->firsts[TN_IMAGE] = 0;
         /* The unused lanes of the last vector are read too. */
         plan->first_partial =
@@ -114,8 +134,8 @@ static void insert_axis(cpu_direct_plan *plan, cpu_axes *axes, cpu_axis axis,
     axes->points *= axis.extent;
 }
 
-static void arrange_loops(const tn_convolution_problem *problem, const int64_t *image, int lanes,
-                          cpu_direct_plan *plan, cpu_axes *out_depth) {
+static void arrange_loops(const tn_convolution_problem *problem, const int64_t *image,
+                          lane_axis lanes, cpu_direct_plan *plan, cpu_axes *out_depth) {
     const tn_convolution_tensor *filter = &problem->tensors[TN_FILTER];
     const tn_convolution_tensor *result = &problem->tensors[TN_RESPONSE];
     plan->outer = plan->rows = *out_depth = (cpu_axes){.points = 1};
@@ -131,10 +151,13 @@ static void arrange_loops(const tn_convolution_problem *problem, const int64_t *
             kept.strides[TN_IMAGE] = 0;
             kept.strides[TN_FILTER] = filter->strides[TN_AXIS_OUTER];
         }
-        if (axis >= TN_AXIS_CHANNEL) {
+        if (axis == lanes.axis && lanes.part == TN_FILTER) {
+            plan->columns = summed;
+            plan->sums_columns = true;
+        } else if (axis >= TN_AXIS_CHANNEL) {
             insert_axis(plan, out_depth, summed, TN_FILTER);
         }
-        if (axis == (lanes == BY_FEATURES ? TN_AXIS_CHANNEL : lanes)) {
+        if (axis == lanes.axis && lanes.part == TN_RESPONSE) {
             plan->columns = kept;
         } else {
             insert_axis(plan, kept.strides[TN_FILTER] ? &plan->outer : &plan->rows, kept,
@@ -233,13 +256,20 @@ static void cut_depth(cpu_direct_plan *plan, cpu_axes depth) {
 
 /* Only the parts change the order of a sum. They come first where the depth is long, as in a weight
  * gradient, because each block of rows copies all of its panel of the filter. */
-static void share_work(const tn_backend_device *device, cpu_direct_plan *plan, int64_t depth) {
+static void share_work(const tn_backend_device *device, cpu_direct_plan *plan, int64_t depth,
+                       int64_t group_elements) {
     const int64_t rows = plan->rows.points;
     const int64_t products = plan->outer.points * plan->panels;
     const int64_t lanes = cpu_round_up(plan->columns.extent, vector_floats(device));
     plan->threads = cpu_threads_for(device, (double)(plan->outer.points * rows * lanes) *
                                                 (double)(depth + 16) / MULTIPLIES_PER_CYCLE);
     int64_t blocks = cpu_divide_up(rows, CPU_BLOCK_ROWS - ROW_MULTIPLE);
+    if (plan->panels > 1 && depth <= 4 * rows) {
+        /* Each panel reads a block's part of the image again, so that should stay in the cache. */
+        const int64_t fitting = cpu_divide_up(group_elements * (int64_t)sizeof(float),
+                                              device->processor->level2_bytes / 2);
+        blocks = cpu_max(blocks, cpu_min(fitting, rows / (2 * FEWEST_BLOCK_ROWS)));
+    }
     const int64_t sharers = device->deterministic ? NOMINAL_THREADS : plan->threads;
     plan->parts = 1;
     if (sharers > 1 && depth > 4 * rows) {
@@ -265,7 +295,7 @@ void cpu_direct_prepare(const tn_backend_device *device, const tn_convolution_pr
         plan->dtypes[part] = problem->tensors[part].dtype;
         plan->firsts[part] = problem->tensors[part].first;
     }
-    const int lanes = choose_lanes(device, problem);
+    const lane_axis lanes = choose_lanes(device, problem);
     int64_t image_strides[TN_CONVOLUTION_AXES];
     place_image(device, problem, lanes, plan, image_strides);
     cpu_axes depth;
@@ -273,6 +303,10 @@ void cpu_direct_prepare(const tn_backend_device *device, const tn_convolution_pr
     plan->panels = cpu_divide_up(plan->columns.extent, device->loops.panel_columns);
     plan->panel_columns =
         cpu_round_up(cpu_divide_up(plan->columns.extent, plan->panels), vector_floats(device));
+    if (plan->sums_columns) {
+        plan->panels = 1;
+    }
     cut_depth(plan, depth);
-    share_work(device, plan, depth.points);
+    const int64_t image = (int64_t)cpu_staged_count(problem);
+    share_work(device, plan, depth.points, image / problem->tensors[TN_IMAGE].shape[TN_AXIS_GROUP]);
 }

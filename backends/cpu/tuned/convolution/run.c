@@ -4,6 +4,7 @@
 typedef struct buffers {
     float filter[CPU_CHUNK_DEPTH * CPU_WIDEST_PANEL];
     float sums[CPU_BLOCK_ROWS * CPU_WIDEST_PANEL];
+    float lanes[CPU_BLOCK_ROWS * CPU_WIDEST_PANEL]; /* of columns that are summed */
     ptrdiff_t image_rows[CPU_BLOCK_ROWS];
     ptrdiff_t result_rows[CPU_BLOCK_ROWS];
     ptrdiff_t sum_rows[CPU_BLOCK_ROWS];
@@ -45,7 +46,8 @@ static tile find_tile(const job *self, int64_t number) {
     const int64_t product = number / plan->panels % plan->outer.points;
     tile found = {
         .first_row = number / plan->panels / plan->outer.points * plan->block_rows,
-        .columns = cpu_min(plan->panel_columns, plan->columns.extent - column),
+        .columns =
+            plan->sums_columns ? 1 : cpu_min(plan->panel_columns, plan->columns.extent - column),
     };
     found.rows = cpu_min(plan->block_rows, plan->rows.points - found.first_row);
     for (tn_convolution_part part = 0; part < TN_CONVOLUTION_PARTS; part++) {
@@ -92,7 +94,8 @@ static const float *fetch_filter(const job *self, char *filter, int64_t depth, i
     return copy;
 }
 
-/* Sums one part of the depth into `product`'s result. `next_filter` is the following tile's. */
+/* Sums one part of the depth into `product`'s result, or adds it if that `accumulates`.
+ * `next_filter` is the following tile's. */
 static void multiply_part(const job *self, const tile *at, int64_t part, const char *next_filter,
                           cpu_indexed_product product, buffers *space) {
     const cpu_direct_plan *plan = self->plan;
@@ -113,13 +116,40 @@ static void multiply_part(const job *self, const tile *at, int64_t part, const c
         product.a = at->tensors[TN_IMAGE] + offset_at(plan, chunks, TN_IMAGE, chunk);
         product.b = fetch_filter(self, filter, product.depth, at->columns,
                                  product.vectors * self->loops->vector_floats, space->filter);
-        product.accumulates = chunk > begin;
+        product.accumulates |= chunk > begin;
         if (chunk + 1 < end) {
             filter = at->tensors[TN_FILTER] + offset_at(plan, chunks, TN_FILTER, chunk + 1);
         }
         product.requested = chunk + 1 < end ? filter : next_filter;
         product.request_count = product.requested ? chunking->filter_line_count : 0;
         self->loops->multiply_indexed(&product);
+    }
+}
+
+/* Runs through the panels, and leaves the total of each row in the first of its `sums`. The last
+ * panel may have unused lanes, so it is summed apart. */
+static void multiply_summed(const job *self, tile at, int64_t part, float *sums, buffers *space) {
+    const cpu_direct_plan *plan = self->plan;
+    const int64_t width = plan->panel_columns;
+    const cpu_indexed_product fresh = {.c = (char *)space->lanes, .c_rows = space->sum_rows};
+    for (int64_t row = 0; row < at.rows; row++) {
+        sums[row * width] = 0;
+    }
+    for (int64_t left = plan->columns.extent; left > 0;) {
+        at.columns = cpu_min(left, width);
+        for (cpu_indexed_product product = fresh; left >= at.columns; left -= at.columns) {
+            multiply_part(self, &at, part, NULL, product, space);
+            product.accumulates = true;
+            for (tn_convolution_part each = TN_IMAGE; each <= TN_FILTER; each++) {
+                at.tensors[each] +=
+                    at.columns * plan->columns.strides[each] * element_bytes(plan, each);
+            }
+        }
+        for (int64_t row = 0; row < at.rows; row++) {
+            for (int64_t column = 0; column < at.columns; column++) {
+                sums[row * width] += space->lanes[row * width + column];
+            }
+        }
     }
 }
 
@@ -166,8 +196,12 @@ static void multiply_items(const void *context, char *workspace, int64_t begin, 
             .c = is_in_place ? at.tensors[TN_RESPONSE] : (char *)sums,
             .c_rows = is_in_place ? space->result_rows : space->sum_rows,
         };
-        multiply_part(self, &at, item % plan->parts,
-                      plan->parts == 1 ? next.tensors[TN_FILTER] : NULL, product, space);
+        if (plan->sums_columns) {
+            multiply_summed(self, at, item % plan->parts, sums, space);
+        } else {
+            multiply_part(self, &at, item % plan->parts,
+                          plan->parts == 1 ? next.tensors[TN_FILTER] : NULL, product, space);
+        }
         if (plan->parts == 1 && !is_in_place) {
             store_sums(self, &at, sums, space);
         }
