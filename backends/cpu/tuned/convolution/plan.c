@@ -225,18 +225,22 @@ static void list_filter_lines(cpu_direct_plan *plan) {
     }
 }
 
-static void cut_depth(cpu_direct_plan *plan, cpu_axes depth) {
+/* The chunks of a wide panel are halved, so that one stays in the first-level cache. */
+static void cut_depth(const tn_backend_device *device, cpu_direct_plan *plan, cpu_axes depth) {
     cpu_chunking *chunking = &plan->chunking;
+    const int64_t fitting =
+        device->processor->level1_bytes * 3 / 4 / (int64_t)sizeof(float) / plan->panel_columns;
+    const int64_t most = fitting >= CPU_CHUNK_DEPTH ? CPU_CHUNK_DEPTH : CPU_CHUNK_DEPTH / 2;
     if (depth.count == 0) {
         depth.at[depth.count++] = (cpu_axis){.extent = 1};
     }
     int32_t cut = depth.count - 1;
     int64_t inner = 1;
-    for (; cut > 0 && inner * depth.at[cut].extent <= CPU_CHUNK_DEPTH; cut--) {
+    for (; cut > 0 && inner * depth.at[cut].extent <= most; cut--) {
         inner *= depth.at[cut].extent;
     }
     const int64_t extent = depth.at[cut].extent;
-    const int64_t portions = cpu_divide_up(extent, CPU_CHUNK_DEPTH / inner);
+    const int64_t portions = cpu_divide_up(extent, most / inner);
     const int64_t portion = cpu_divide_up(extent, portions);
     chunking->depth = portion * inner;
     chunking->last_depth = (extent - (portions - 1) * portion) * inner;
@@ -306,7 +310,7 @@ void cpu_direct_prepare(const tn_backend_device *device, const tn_convolution_pr
     if (plan->sums_columns) {
         plan->panels = 1;
     }
-    cut_depth(plan, depth);
+    cut_depth(device, plan, depth);
     const int64_t image = (int64_t)cpu_staged_count(problem);
     share_work(device, plan, depth.points, image / problem->tensors[TN_IMAGE].shape[TN_AXIS_GROUP]);
 }
