@@ -488,3 +488,15 @@ void tn_nest_tile(tn_nest *nest, int32_t axis, int64_t width) {
     split_axis(nest, last, 4, last + 1);
     tn_nest_analyse(nest);
 }
+
+void tn_nest_cut_into_bands(tn_nest *nest, int64_t width) {
+    insert_axis(nest, nest->kept_rank);
+    int32_t last = nest->rank - 1;
+    nest->shape[nest->kept_rank] = nest->shape[last] / width;
+    nest->shape[last] = width;
+    for (int32_t i = 0; i < nest->access_count; i++) {
+        int64_t *strides = nest->accesses[i].strides;
+        strides[nest->kept_rank] = strides[last] * width;
+    }
+    tn_nest_analyse(nest);
+}

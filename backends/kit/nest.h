@@ -71,6 +71,8 @@ void tn_nest_analyse(tn_nest *nest);
 /* Orders and merges the axes so that the last of each group is the best to run along. A nest with
  * nothing to do per row becomes one row. */
 void tn_nest_order_axes(tn_nest *nest);
+/* Makes a pointwise nest go through all its other axes for each `width` points of its last. */
+void tn_nest_cut_into_bands(tn_nest *nest, int64_t width);
 /* Cuts the row's last axis and `axis` into tiles, if their extents allow it. */
 void tn_nest_tile(tn_nest *nest, int32_t axis, int64_t width);
 

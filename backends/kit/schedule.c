@@ -219,6 +219,24 @@ static void plan_pointwise(const tn_dialect *dialect, tn_nest *nest, tn_schedule
         tn_divide_up(schedule->row_vectors, (int64_t)schedule->lanes * schedule->slots), limit);
 }
 
+/* A target that is updated many times over, and is too large for the cache, is taken a band of
+ * columns at a time. So are any rows that are gathered for it. */
+static void plan_bands(const tn_dialect *dialect, tn_nest *nest) {
+    /* The narrowest band is one cache line. */
+    enum { CACHED_ELEMENTS_PER_UNIT = 24 << 10, NARROWEST = 32, LEAST_REUSE = 2 };
+    int64_t cached = (int64_t)CACHED_ELEMENTS_PER_UNIT * dialect->compute_units;
+    const tn_access *target = tn_nest_scatter(nest);
+    int64_t extent = nest->shape[nest->rank - 1];
+    int64_t width = extent;
+    while (width * target->length > cached && width % (INT64_C(2) * NARROWEST) == 0) {
+        width /= 2;
+    }
+    if (width < extent && target->strides[nest->rank - 1] == 1 && nest->rank < TN_MAX_RANK &&
+        tn_nest_extent(nest, 0, nest->rank) / nest->target_width >= LEAST_REUSE * target->length) {
+        tn_nest_cut_into_bands(nest, width);
+    }
+}
+
 /* A small target is summed in shared memory, by few enough workgroups that each has several points
  * for every element that it adds to the target in the end. */
 static void plan_private_sums(const tn_dialect *dialect, const tn_nest *nest,
@@ -392,6 +410,7 @@ tn_schedule tn_schedule_nest(const tn_dialect *dialect, tn_nest *nest, bool may_
     } else if (nest->levels == 0 && schedule.kept_vectors == 1) {
         plan_pointwise(dialect, nest, &schedule);
         if (tn_nest_scatter(nest)) {
+            plan_bands(dialect, nest);
             plan_private_sums(dialect, nest, &schedule);
         }
     } else {

@@ -18,15 +18,17 @@ static tn_value rows_of(conform_trial *trial, tn_dtype dtype, int64_t count, int
                            (tn_domain){-2, (double)height + 1, false});
 }
 
-/* Targets for global memory, with rows that are whole vectors or not, and for shared memory. */
+/* Targets for global memory, with rows that are whole vectors or not, and for shared memory. The
+ * last two are too large for the cache of a small device and of a large one. */
 static const struct {
     int64_t count;
     int64_t height;
     int64_t width;
     tn_dtype index;
-} scatters[] = {{2100, 700, 8, TN_I32},   {40001, 7, 1, TN_I32},    {2500, 1500, 3, TN_I32},
-                {30000, 9, 12, TN_I32},   {3000, 5000, 1, TN_I64},  {2049, 40, 260, TN_I64},
-                {600000, 257, 1, TN_I32}, {150000, 256, 16, TN_I32}};
+} scatters[] = {{2100, 700, 8, TN_I32},     {40001, 7, 1, TN_I32},     {2500, 1500, 3, TN_I32},
+                {30000, 9, 12, TN_I32},     {3000, 5000, 1, TN_I64},   {2049, 40, 260, TN_I64},
+                {600000, 257, 1, TN_I32},   {150000, 256, 16, TN_I32}, {4100, 2000, 192, TN_I32},
+                {104001, 52000, 64, TN_I32}};
 
 /* Messages along the edges of a graph, a count, and updates that come from the table itself. */
 static void scattered_sums(conform_trial *trial) {
@@ -125,7 +127,7 @@ static void pairs(conform_trial *trial) {
 static const conform_variant special = {.name = "special", .values = CONFORM_SPECIAL};
 
 static const conform_family families[] = {
-    {"scattered_sums", scattered_sums, &conform_dense, F32 | I32, 8, F32 | I32, 2},
+    {"scattered_sums", scattered_sums, &conform_dense, F32 | I32, 10, F32 | I32, 2},
     {"scattered_sums", scattered_sums, &conform_mixed, F32 | TN_DTYPE_BIT(TN_I64), 4, 0, 0},
     {"scattered_extremes", scattered_extremes, &conform_dense, F32 | I32 | TN_DTYPE_BIT(TN_U32), 4,
      I32, 2},
