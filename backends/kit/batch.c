@@ -9,8 +9,8 @@
 #include <stdlib.h>
 
 enum {
-    FEW_MEMBERS = 4,
-    MANY_MEMBERS = 32,
+    LEAST_CAPACITY = 4,
+    MOST_CAPACITY = 32,
     NUMBERS_PER_MEMBER = 6, /* at most, besides its addresses and constants */
 };
 
@@ -36,7 +36,7 @@ static tn_call member_of(const tn_call *call, int32_t index) {
     return member;
 }
 
-/* A batch of a few passes few arguments. All others have one capacity, to share their kernel. */
+/* It depends on the body alone, so that batches of any size share their kernel. */
 static int32_t capacity_for(const tn_dialect *dialect, const tn_call *call) {
     const tn_body *body = tn_call_body(call, "body");
     int32_t words = 1 + NUMBERS_PER_MEMBER + body->result_count;
@@ -44,13 +44,12 @@ static int32_t capacity_for(const tn_dialect *dialect, const tn_call *call) {
         words += body->nodes[i]->operand_count == 0;
     }
     int32_t room = ((int32_t)dialect->argument_limit - 1) / words;
-    int32_t wanted = tn_call_int(call, "members") <= FEW_MEMBERS ? FEW_MEMBERS : MANY_MEMBERS;
-    return room < wanted ? room : wanted;
+    return room < MOST_CAPACITY ? room : MOST_CAPACITY;
 }
 
 bool tn_batch_supports(const tn_dialect *dialect, const tn_call *call) {
     const tn_call first = member_of(call, 0);
-    return capacity_for(dialect, call) >= FEW_MEMBERS && tn_generator_supports(dialect, &first);
+    return capacity_for(dialect, call) >= LEAST_CAPACITY && tn_generator_supports(dialect, &first);
 }
 
 static bool emit_member(const tn_dialect *dialect, const tn_call *call, int32_t index,

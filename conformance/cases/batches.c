@@ -7,7 +7,7 @@
 static const struct form {
     int64_t members;
     int64_t longest; /* 0 if all have one length */
-} forms[] = {{3, 5000}, {7, 70000}, {40, 300}, {70, 9}, {5, 0}};
+} forms[] = {{8, 2500}, {11, 30000}, {40, 300}, {70, 9}, {9, 0}};
 
 /* Lengths of every remainder by a vector's width, so that members differ in their kernels too. */
 static int64_t length_of(conform_trial *trial, const struct form *form, int64_t member) {

@@ -66,6 +66,20 @@ static void product_activation(conform_trial *trial) {
     conform_output(trial, tn_mul(x, tn_scale(gate, 0.5)));
 }
 
+/* Both ways to write ReLU, with a bias that may be NaN or infinite, and then its mirror image. */
+static void product_rectifier(conform_trial *trial) {
+    int64_t which = trial->origin->parameter;
+    trial->accuracy.kind = TN_AS_COMPOSITE;
+    tn_value a = conform_within(trial, 0.5, TN_SHAPE(200, 136));
+    tn_value x = tn_matmul(a, conform_within(trial, 0.5, TN_SHAPE(136, 168)));
+    tn_value bias = conform_within(trial, 2, TN_SHAPE(168));
+    x = tn_add(x, tn_div(tn_log1p(bias), tn_abs(tn_floor(bias))));
+    tn_value zeros = tn_full_like(x, 0);
+    conform_output(trial, which == 0   ? tn_relu(x)
+                          : which == 1 ? tn_maximum(zeros, x)
+                                       : tn_where(tn_compare(x, TN_LE, zeros), x, zeros));
+}
+
 static void broadcast_batch(conform_trial *trial) {
     tn_value shared = tn_broadcast_to(matrix(trial, 2, 2, false), TN_SHAPE(2, 2, 2));
     tn_value several = conform_within(trial, 2, TN_SHAPE(2, 2, 2));
@@ -313,6 +327,7 @@ static const struct {
 } corners[] = {
     {"product_tiles", product_tiles, TN_FLOATS | I32, 9},
     {"product_activation", product_activation, HALVES, 3},
+    {"product_rectifier", product_rectifier, F32 | HALVES, 3},
     {"product_epilogue", product_epilogue, F32 | HALVES, 0},
     {"broadcast_batch", broadcast_batch, F32 | HALVES, 0},
     {"empty_contraction", empty_contraction, F32 | I32, 0},

@@ -2,6 +2,7 @@
 #include "backends/cuda/kernels/activation.h"
 
 #include <math.h>
+#include <stdbool.h>
 
 enum { TERMS = 4, MOST_NODES = 32 };
 
@@ -12,7 +13,15 @@ typedef struct polynomial {
     double at[TERMS]; /* by the power of x */
 } polynomial;
 
-typedef enum form_kind { OTHER, PRODUCT, BIAS, ALGEBRAIC } form_kind;
+typedef enum form_kind {
+    OTHER,
+    PRODUCT,
+    BIAS,
+    ALGEBRAIC,
+    NOUGHT,
+    AT_MOST_NOUGHT,
+    RECTIFIED
+} form_kind;
 
 typedef struct form {
     form_kind kind;
@@ -86,14 +95,33 @@ static form constant(const tn_body_node *node) {
     return (form){ALGEBRAIC, .p = {{ldexp(1 + fraction, (int)(exponent - bias))}}};
 }
 
+static bool is_x(form a) {
+    return a.kind == ALGEBRAIC && a.p.at[1] == 1 && is_close(a.p, x.p) && is_close(a.q, zero);
+}
+
+/* ReLU is written as max(x, 0), or as x <= 0 ? 0 : x. */
+static form rectifier(const tn_body_node *node, const form *forms) {
+    const form first = forms[node->operands[0]];
+    const form second = forms[node->operands[1]];
+    const bool has_x_first = is_x(first) && second.kind == NOUGHT;
+    if (node->op == TN_OP_COMPARE) {
+        return has_x_first && node->immediate == TN_LE ? (form){.kind = AT_MOST_NOUGHT} : other;
+    }
+    const bool fits = node->op == TN_OP_MAXIMUM
+                          ? has_x_first || (first.kind == NOUGHT && is_x(second))
+                          : first.kind == AT_MOST_NOUGHT && second.kind == NOUGHT &&
+                                is_x(forms[node->operands[2]]);
+    return fits ? (form){.kind = RECTIFIED} : other;
+}
+
 static form form_of(const tn_body *body, int32_t number, const form *forms) {
     const tn_body_node *node = body->nodes[number];
     const int32_t *operands = node->operands;
-    switch (tn_dtype_is_float(node->dtype) ? node->op : 0) {
+    switch (tn_dtype_is_float(node->dtype) || node->op == TN_OP_COMPARE ? node->op : 0) {
     case TN_OP_PARAMETER:
         return body->parameter_count == 1 ? x : (form){.kind = node->immediate ? BIAS : PRODUCT};
     case TN_OP_CONSTANT:
-        return constant(node);
+        return node->immediate == 0 ? (form){.kind = NOUGHT} : constant(node);
     case TN_OP_CONVERT:
         /* One that rounds can be left out only where the result is rounded anyway. */
         return node->dtype == TN_F32 || number == body->results[0] ? forms[operands[0]] : other;
@@ -105,21 +133,30 @@ static form form_of(const tn_body *body, int32_t number, const form *forms) {
         return multiply(forms[operands[0]], forms[operands[0]]);
     case TN_OP_TANH:
         return hyperbolic_tangent(forms[operands[0]]);
+    case TN_OP_COMPARE:
+    case TN_OP_MAXIMUM:
+    case TN_OP_SELECT:
+        return rectifier(node, forms);
     default:
         return other;
     }
 }
 
-bool tn_body_is_tanh_gelu(const tn_body *body) {
-    if (body->node_count > MOST_NODES || body->parameter_count > 2 ||
-        tn_dtype_size(body->nodes[body->results[0]]->dtype) != 2) {
-        return false;
+tn_activation tn_activation_of(const tn_body *body) {
+    if (body->node_count > MOST_NODES || body->parameter_count > 2) {
+        return TN_NO_ACTIVATION;
     }
     form forms[MOST_NODES] = {other};
     for (int32_t i = 0; i < body->node_count; i++) {
         forms[i] = form_of(body, i, forms);
     }
     const form *result = &forms[body->results[0]];
+    if (result->kind == RECTIFIED) {
+        return TN_RELU;
+    }
     const polynomial half_x = {{0, 0.5}};
-    return result->kind == ALGEBRAIC && is_close(result->p, half_x) && is_close(result->q, half_x);
+    const bool is_gelu = tn_dtype_size(body->nodes[body->results[0]]->dtype) == 2 &&
+                         result->kind == ALGEBRAIC && is_close(result->p, half_x) &&
+                         is_close(result->q, half_x);
+    return is_gelu ? TN_TANH_GELU : TN_NO_ACTIVATION;
 }

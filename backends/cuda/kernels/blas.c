@@ -52,7 +52,7 @@ typedef struct product_form {
     bool swapped; /* the first matrix is b */
     bool has_bias;
     bool has_addend;
-    bool has_gelu;
+    tn_activation activation;
     bool tf32;
 } product_form;
 
@@ -105,7 +105,9 @@ static bool describe_product(const tn_call *call, product_form *out_form) {
     const tn_view *result = call->results[0];
     *out_form =
         (product_form){.batch = (int32_t)result->shape[0],
-                       .has_gelu = call->op == TN_OP_CONVOLUTION_FUSION,
+                       .activation = call->op == TN_OP_CONVOLUTION_FUSION
+                                         ? tn_activation_of(tn_call_body(call, "body"))
+                                         : TN_NO_ACTIVATION,
                        .tf32 = tn_call_int(call, "tf32") && call->operands[0]->dtype == TN_F32};
     matrix *matrices = out_form->matrices;
     out_form->swapped = describe_matrix(result, 2, false, &matrices[RESULT]);
@@ -150,12 +152,12 @@ static bool has_views_of_product(const tn_call *call) {
 bool tn_blas_has_epilogue(const tn_call *call) {
     product_form form;
     bool fits = call->op == TN_OP_CONVOLUTION_FUSION && has_views_of_product(call) &&
-                tn_body_is_tanh_gelu(tn_call_body(call, "body")) && describe_product(call, &form) &&
-                !form.has_addend;
+                describe_product(call, &form) && form.activation != TN_NO_ACTIVATION &&
+                call->results[0]->dtype != TN_F64 && !form.has_addend;
     for (int32_t i = 0; fits && i < call->operand_count; i++) {
         fits = call->operands[i]->dtype == call->results[0]->dtype;
     }
-    /* Only its kernels for tensor cores are worth having, and they need this alignment. */
+    /* Its fast kernels need this alignment. */
     for (int i = 0; fits && i < MATRICES; i++) {
         fits = form.matrices[i].alignment >= 16;
     }
@@ -165,7 +167,7 @@ bool tn_blas_has_epilogue(const tn_call *call) {
 static char *key_of(const blas_functions *blas, const product_form *form) {
     tn_writer key = {0};
     tn_write(&key, "cuBLASLt %zu: %d %d %d %d %d %d", blas->cublasLtGetVersion(), form->batch,
-             form->swapped, form->has_bias, form->has_addend, form->has_gelu, form->tf32);
+             form->swapped, form->has_bias, form->has_addend, form->activation, form->tf32);
     for (const matrix *next = form->matrices; next < form->matrices + MATRICES; next++) {
         tn_write(&key, "; %d %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %u %d", next->dtype,
                  next->rows, next->columns, next->leading, next->batch_stride, next->alignment,
@@ -299,8 +301,10 @@ static bool describe_operation(blas_plan *plan) {
                                                      wide ? CUDA_R_64F : CUDA_R_32F) &&
         set_operation(plan, CUBLASLT_MATMUL_DESC_TRANSA, form->matrices[FIRST].transposed) &&
         set_operation(plan, CUBLASLT_MATMUL_DESC_TRANSB, form->matrices[SECOND].transposed);
-    int32_t epilogue = (form->has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) |
-                       (form->has_gelu ? CUBLASLT_EPILOGUE_GELU : 0);
+    static const int32_t activations[] = {
+        [TN_RELU] = CUBLASLT_EPILOGUE_RELU, [TN_TANH_GELU] = CUBLASLT_EPILOGUE_GELU};
+    int32_t epilogue =
+        (form->has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) | activations[form->activation];
     done = done && (!epilogue || set_operation(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue));
     if (done && form->has_bias) {
         /* The heuristic goes by the pointer's alignment alone. */

@@ -56,9 +56,8 @@ static void add_tiled(const tn_backend_device *device, const tn_call *call, tn_t
     tn_convolution_add_tiled(stages, call, &tensor_cores);
 }
 
-static bool suits_blas(const tn_backend_device *device, const tn_call *call) {
-    return !tn_convolution_is_small(call) && has_tensor_cores(device, call) &&
-           tn_blas_has_epilogue(call);
+static bool suits_blas(const tn_call *call) {
+    return !tn_convolution_is_small(call) && tn_blas_has_epilogue(call);
 }
 
 static int32_t supports_fusion(tn_backend_device *device, const tn_call *call) {
@@ -68,12 +67,12 @@ static int32_t supports_fusion(tn_backend_device *device, const tn_call *call) {
     }
     const int64_t few =
         has_tensor_cores(device, call) ? FEW_TENSOR_CORE_TERMS : TN_CONVOLUTION_FEW_TERMS;
-    return tn_convolution_is_narrow(call) || suits_blas(device, call) ||
+    return tn_convolution_is_narrow(call) || suits_blas(call) ||
            (!tn_convolution_is_small(call) && tn_convolution_terms(call) <= few);
 }
 
 static void plan_convolution(tn_cuda_work *work, const tn_call *call) {
-    if (suits_blas(work->device, call) && tn_blas_add_product(work, call)) {
+    if (suits_blas(call) && tn_blas_add_product(work, call)) {
         return;
     }
     tn_template stages = tn_template_begin(&work->device->dialect, call);

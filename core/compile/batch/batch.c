@@ -7,7 +7,8 @@
 #include "core/base/status.h"
 
 enum {
-    FEWEST_MEMBERS = 3,
+    /* Fewer gain more from running beside the kernels that come between them. */
+    FEWEST_MEMBERS = 8,
     MOST_MEMBERS = 64,
     OPEN_BATCHES = 8,
     SMALL_BYTES = 1 << 16,

@@ -17,6 +17,7 @@ typedef struct layout {
 typedef struct operation {
     int32_t transposed[2];
     const void *bias;
+    int32_t epilogue;
 } operation;
 
 typedef struct product {
@@ -64,6 +65,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
     operation *options = (operation *)matmulDesc;
     if (attr == CUBLASLT_MATMUL_DESC_TRANSA || attr == CUBLASLT_MATMUL_DESC_TRANSB) {
         memcpy(&options->transposed[attr == CUBLASLT_MATMUL_DESC_TRANSB], buf, sizeInBytes);
+    } else if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE) {
+        memcpy(&options->epilogue, buf, sizeInBytes);
     } else if (attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER) {
         memcpy(&options->bias, buf, sizeInBytes);
     }
@@ -120,6 +123,7 @@ static void compute(const product *call, int64_t batch, int64_t row, int64_t col
         sum += call->beta * element(type, call->data[2], place(call, 2, batch, row, column));
     }
     sum += call->options.bias ? element(type, call->options.bias, row) : 0;
+    sum = call->options.epilogue & CUBLASLT_EPILOGUE_RELU && sum <= 0 ? 0 : sum;
     if (type == CUDA_R_64F) {
         ((double *)call->data[3])[place(call, 3, batch, row, column)] = sum;
     } else {

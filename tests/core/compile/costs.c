@@ -16,7 +16,7 @@ static const cost costs[] = {
     {"gpt2", BENCH_CPU, 320, 6229, 2001},         {"gpt2", BENCH_GPU, 371, 50309, 7787},
     {"lm-loss", BENCH_CPU, 7, 987, 417},          {"lm-loss", BENCH_GPU, 25, 26603, 2778},
     {"flow", BENCH_GPU, 2, 1376, 1359},           {"rows", BENCH_GPU, 1, 806, 806},
-    {"mlp", BENCH_GPU, 19, 1.39, 0.47},           {"gemm", BENCH_GPU, 1, 806, 806},
+    {"mlp", BENCH_GPU, 24, 1.39, 0.47},           {"gemm", BENCH_GPU, 1, 806, 806},
     {"meta", BENCH_GPU, 2841, 12553315, 2642317},
 };
 

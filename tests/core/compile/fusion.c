@@ -461,7 +461,7 @@ END_TEST
 /* Variable i starts as i + 1, and is `i` shorter than the first. It becomes twice the start of
  * itself or, in the second case, of the one before it. */
 START_TEST(batched_updates_read_old_values) {
-    enum { COUNT = 5, LENGTH = 20000 };
+    enum { COUNT = 10, LENGTH = 20000 };
     static double elements[LENGTH];
     tn_device *device = open_fusing_reference(TN_OP_FUSION_BATCH);
     tn_graph *graph = tn_graph_new();
