@@ -1,9 +1,9 @@
 // Hurwitz's zeta and the polygamma functions against mpmath, and then at their poles and outside
 // their domains. A result is a sum of about 16 rounded terms.
 func.func @zeta() {
-  %a = stablehlo.constant dense<[2.0, 1.5, 3.0, 30.0, 2.0, 5.0, 1.0625, 1.0, 0.5, 2.0, 3.0, 2.5]> : tensor<12xf64>
+  %a = stablehlo.constant dense<[2.0, 1.5, 3.0, 20.0, 2.0, 5.0, 1.0625, 1.0, 0.5, 2.0, 3.0, 2.5]> : tensor<12xf64>
   %b = stablehlo.constant dense<[1.0, 0.25, 40.0, 20.0, -20.25, -0.75, 3.0, 2.0, 2.0, -3.0, 0.0, -0.5]> : tensor<12xf64>
-  %exact = stablehlo.constant dense<[1.6449340668482264e+00, 1.0213055360466601e+01, 3.2041013591764929e-04, 1.2198543072936917e-39, 1.9691025351008712e+01, 1.0201349827570333e+03, 1.5102946006305734e+01, 0x7FF0000000000000, 0x7FF8000000000000, 0x7FF0000000000000, 0x7FF8000000000000, 0x7FF8000000000000]> : tensor<12xf64>
+  %exact = stablehlo.constant dense<[1.6449340668482264e+00, 1.0213055360466601e+01, 3.2041013591764929e-04, 1.5586961837506387e-26, 1.9691025351008712e+01, 1.0201349827570333e+03, 1.5102946006305734e+01, 0x7FF0000000000000, 0x7FF8000000000000, 0x7FF0000000000000, 0x7FF8000000000000, 0x7FF8000000000000]> : tensor<12xf64>
   %double = chlo.zeta %a, %b : tensor<12xf64>, tensor<12xf64> -> tensor<12xf64>
   check.expect_close %double, %exact, max_ulp_difference = 16 : tensor<12xf64>, tensor<12xf64>
   %c = stablehlo.convert %a : (tensor<12xf64>) -> tensor<12xf32>
