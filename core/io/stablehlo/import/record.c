@@ -86,10 +86,31 @@ static void locate_error(hlo_recorder *recorder, hlo_place place) {
     }
 }
 
-static tn_value *gather_operands(tn_graph *graph, const hlo_op *op, const tn_value *slots) {
+/* MLIR's passes move constants out of bodies, where patterns and kernels would no longer see their
+ * values. So a body gets its own copy of a splat, unless that is the caller's, who may want a
+ * derivative by it. */
+static tn_value bring_splat_inside(const hlo_recorder *recorder, tn_value value) {
+    tn_graph *graph = recorder->graph;
+    if (tn_graph_failed(graph) || !value || value->node->block == graph->current) {
+        return value;
+    }
+    bool is_broadcast = value->node->def->number == TN_OP_BROADCAST;
+    const tn_node *scalar = is_broadcast ? value->node->operands[0]->node : value->node;
+    bool is_own = scalar->block == recorder->top ? scalar->index >= recorder->first_node
+                                                 : scalar->block->depth > recorder->top->depth;
+    if (!is_own || scalar->def->number != TN_OP_CONSTANT || scalar->results->type.rank != 0) {
+        return value;
+    }
+    tn_value copy = tn_result(graph, tn_emit_like(scalar, NULL), 0);
+    return is_broadcast ? tn_broadcast_to(copy, value->type.shape, (size_t)value->type.rank) : copy;
+}
+
+static tn_value *gather_operands(const hlo_recorder *recorder, const hlo_op *op,
+                                 const tn_value *slots) {
+    tn_graph *graph = recorder->graph;
     tn_value *operands = TN_GRAPH_NEW(graph, tn_value, op->operands.count);
     for (size_t i = 0; operands && i < op->operands.count; i++) {
-        operands[i] = slots[op->operands.items[i]];
+        operands[i] = bring_splat_inside(recorder, slots[op->operands.items[i]]);
     }
     return operands;
 }
@@ -100,7 +121,7 @@ static void record_op(hlo_recorder *recorder, const hlo_op *op, tn_value *slots)
         .graph = recorder->graph,
         .slots = slots,
         .op = op,
-        .operands = gather_operands(recorder->graph, op, slots),
+        .operands = gather_operands(recorder, op, slots),
         .operand_count = op->operands.count,
         .results = slots + op->first_result,
     };
@@ -120,7 +141,7 @@ static tn_value *record_region(hlo_recorder *recorder, const hlo_region *region,
         record_op(recorder, op, slots);
     }
     *out_count = op->operands.count;
-    return gather_operands(recorder->graph, op, slots);
+    return gather_operands(recorder, op, slots);
 }
 
 static bool is_static(const tn_type *type) {
@@ -267,8 +288,11 @@ void tn_module_call_checked(tn_graph *graph, const tn_module *module, const tn_v
                             tn_value *out_results, tn_checks *checks) {
     const hlo_function *entry = module->entry;
     if (!tn_graph_failed(graph)) {
-        hlo_recorder recorder = {
-            .graph = graph, .module = module, .top = graph->current, .checks = checks};
+        hlo_recorder recorder = {.graph = graph,
+                                 .module = module,
+                                 .top = graph->current,
+                                 .first_node = graph->current->nodes.count,
+                                 .checks = checks};
         arguments = arguments ? arguments : make_inputs(graph, &entry->body.parameters);
         record_function(&recorder, entry, arguments, entry->body.parameters.count, out_results);
         locate_error(&recorder, entry->place);

@@ -22,6 +22,7 @@ typedef struct hlo_recorder {
     tn_graph *graph;
     const tn_module *module;
     const tn_block *top;
+    size_t first_node;     /* of those in `top` that are the module's */
     tn_checks *checks;     /* takes the checks of the top block, unless it is NULL */
     tn_index extents;      /* by the numbers that HLO_NAME_EXTENT gave them */
     tn_index shape_values; /* what tn_hlo_evaluate has found */
