@@ -88,7 +88,10 @@ tn_status pjrt_buffer_is_deleted(PJRT_Buffer_IsDeleted_Args *args) {
     return NULL;
 }
 
+/* JAX asks for this just before it sleeps until the event. Waking up takes some 80 us, which would
+ * show in the time of a short run. */
 tn_status pjrt_buffer_ready_event(PJRT_Buffer_ReadyEvent_Args *args) {
+    pjrt_event_poll_briefly(args->buffer->ready);
     args->event = pjrt_event_retain(args->buffer->ready);
     return NULL;
 }

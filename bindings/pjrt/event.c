@@ -13,6 +13,7 @@
 struct PJRT_Event {
     atomic_long references;
     atomic_bool has_succeeded;
+    atomic_bool was_polled;
     tn_submission *submission;
     pjrt_watcher *watcher;
 };
@@ -64,6 +65,23 @@ static tn_status wait_for(PJRT_Event *event) {
     TN_TRY(tn_submission_wait(event->submission));
     event->has_succeeded = true;
     return NULL;
+}
+
+static int64_t nanoseconds_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+void pjrt_event_poll_briefly(PJRT_Event *event) {
+    enum { PATIENCE_NANOSECONDS = 2 * 1000 * 1000 };
+    if (event->has_succeeded || atomic_exchange(&event->was_polled, true)) {
+        return;
+    }
+    int64_t end = nanoseconds_now() + PATIENCE_NANOSECONDS;
+    while (!has_ended(event) && nanoseconds_now() < end) {
+        sched_yield();
+    }
 }
 
 /* ---- Watching ---- */
@@ -140,12 +158,6 @@ static void set_busy(pjrt_watcher *watcher, bool is_busy) {
     if (!watchers.busy_count) {
         pthread_cond_broadcast(&watchers.are_idle);
     }
-}
-
-static int64_t nanoseconds_now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
 /* Answers the requests that there are, and then looks out for more. Hold the lock. */

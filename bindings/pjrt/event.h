@@ -22,5 +22,7 @@ tn_status pjrt_submit(pjrt_watcher *watcher, tn_program *program, tn_tensor *con
                       tn_tensor **outputs, PJRT_Event **out_event);
 PJRT_Event *pjrt_event_retain(PJRT_Event *event);
 void pjrt_event_release(PJRT_Event *event);
+/* Gives the event 2 ms to pass, the first time that anyone calls this. */
+void pjrt_event_poll_briefly(PJRT_Event *event);
 
 #endif
