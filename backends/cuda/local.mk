@@ -36,7 +36,6 @@ EMBEDDED += \
 	backends/cuda/kernels/attention.cu \
 	backends/cuda/kernels/convolution.cu \
 	backends/cuda/kernels/gather.cu \
-	backends/cuda/kernels/mask_to_bias.cu \
 	backends/cuda/kernels/matrices.cu \
 	backends/cuda/kernels/pack.cu \
 	backends/cuda/kernels/prelude.cu \

@@ -126,7 +126,9 @@ void tn_attention_plan_init(tn_attention_plan *out_plan, const tn_call *call, ui
         .fills = fills,
         .surveys = views[TN_BIAS] || (fills && views[TN_MASK]) || tn_call_int(call, "safe"),
         .largest_trusted = dtype == TN_BF16 ? 16384 : (dtype == TN_F16 ? 2048 : 128),
-        .least_trusted = fills ? (float)tn_call_real(call, "fill") + VANISHING : -INFINITY,
+        .least_trusted = fills && tn_call_int(call, "causal")
+                             ? (float)tn_call_real(call, "fill") + VANISHING
+                             : -INFINITY,
         .verdicts = scratch,
         .notes = scratch + tn_inspection_verdict_bytes(&parts),
     };

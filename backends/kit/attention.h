@@ -71,8 +71,8 @@ typedef struct tn_attention_plan {
     /* Up to here, rounding the log-sum-exp changes a weight by less than 4e-6, or by an eighth of
      * a 16-bit rounding. */
     float largest_trusted;
-    /* Even with a fill, the quick passes leave out the later keys of a causal call, and a library
-     * all hidden keys. That is right above this log-sum-exp, where their weights are 0. */
+    /* The quick passes leave out the later keys of a causal call, even with a fill. That is right
+     * above this log-sum-exp, where their weights are 0. */
     float least_trusted;
     uint64_t verdicts; /* offsets into the scratch memory */
     uint64_t notes;

@@ -141,10 +141,8 @@ tn_attention_follower tn_attention_inspection(const tn_attention_plan *plan, boo
     /* A plugin's own forward pass is sound for scores of any size. */
     const bool takes_any_size =
         !follows_library && (plan->surveys || plan->first_pass == TN_FORWARD_PASS);
-    const bool ignores_fill = follows_library || tn_call_int(plan->call, "causal");
     const float largest = takes_any_size ? INFINITY : plan->largest_trusted;
-    const float least =
-        ignores_fill && plan->least_trusted > -largest ? plan->least_trusted : -largest;
+    const float least = plan->least_trusted > -largest ? plan->least_trusted : -largest;
     add_number(&launch, views[TN_KEYS]->shape[HEADS]);
     add_number(&launch, inspectors);
     add_real(&launch, least);

@@ -14,9 +14,10 @@ enum { RESULTS = 4, MOST_RESULTS };
 
 typedef enum hiding { NOTHING, FUTURE, DOCUMENTS, MASK, CACHE, PADDING } hiding;
 
-/* A learned bias has q's type and is the same for each batch row. A padding is f32, and the same
- * for each head and query. The last two are fills too: of -inf with `safe`, and with `tf32`. */
-typedef enum scoring { PLAIN, LEARNED_BIAS, PADDING_BIAS, FILL, SAFE, TF32 } scoring;
+/* A learned bias has q's type and is the same for each batch row. A shared one is f32, and the same
+ * for each head too. A padding is f32, and the same for each head and query. The last two are fills
+ * too: of -inf with `safe`, and with `tf32`. */
+typedef enum scoring { PLAIN, LEARNED_BIAS, SHARED_BIAS, PADDING_BIAS, FILL, SAFE, TF32 } scoring;
 
 typedef struct scene {
     conform_trial *trial;
@@ -116,6 +117,9 @@ static scene set_scene(conform_trial *trial, const form *shape) {
         at.options.bias = conform_within(
             trial, 2,
             TN_SHAPE(OPERANDS * shape->size.sharing, shape->size.queries, shape->size.keys));
+    } else if (shape->scores == SHARED_BIAS) {
+        tn_value bias = conform_within(trial, 2, TN_SHAPE(shape->size.queries, shape->size.keys));
+        at.options.bias = tn_convert(bias, tn_dtype_wide(trial->sampler.dtype));
     } else if (shape->scores == PADDING_BIAS) {
         tn_value bias =
             conform_within(trial, 2, TN_SHAPE(shape->size.batches, 1, 1, shape->size.keys));
@@ -348,7 +352,7 @@ static const form forms[] = {
     {"safe/spoiled", spoil_one_token, MASK, {1, 33, 70, 16, 1}, F32 | BF16, 0, SAFE},
     {"fill/tf32", allow_tf32, FUTURE, {1, 70, 70, 24, 1}, F32, F32, FILL},
     {"mask/library", spell_out_mask, PADDING, {8, 256, 256, 32, 2}, HALVES, 0, PLAIN},
-    {"fill/padding_library", spell_out_mask, PADDING, {8, 256, 256, 32, 2}, BF16, 0, FILL},
+    {"bias/shared_library", spell_out_mask, NOTHING, {8, 256, 256, 32, 2}, HALVES, 0, SHARED_BIAS},
     {"fill/library", spell_out_mask, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0, FILL},
 };
 

@@ -9,12 +9,6 @@
 enum { OLDEST_VERSION = 91000, KEY_BLOCK = 128 };
 /* Below this many scores, starting the library and building a plan costs more than they save. */
 #define FEWEST_SCORES 0x1p22
-/* The library gives a hidden key no weight, which is seldom right for a higher fill. */
-#define HIGHEST_FILL (-1000.0)
-
-static const char mask_source[] = {
-#include "backends/cuda/kernels/mask_to_bias.cu.inc"
-};
 
 typedef struct attention_graph {
     tn_dnn_graph *graph;
@@ -84,14 +78,13 @@ static tn_dnn_tensor hide_later_keys(const attention_graph *attention, tn_dnn_te
                             tn_dnn_virtual(graph, attention->scores));
 }
 
-/* Of a bias, or of the dense one that is made from a mask. The library broadcasts an axis of one
- * element. */
+/* The library broadcasts an axis of one element. */
 static tn_dnn_layout bias_layout(const tn_view *view, cudnnDataType_t half) {
     tn_dnn_layout layout = {.type = view->dtype == TN_F32 ? CUDNN_DATA_FLOAT : half};
     for (int64_t axis = 3, span = 1; axis >= 0; axis--) {
         bool moves = tn_attention_stride_bytes(view, (int)axis) != 0;
         layout.shape[axis] = moves ? view->shape[axis] : 1;
-        layout.strides[axis] = moves && view->dtype != TN_BOOL ? view->strides[axis] : span;
+        layout.strides[axis] = moves ? view->strides[axis] : span;
         span = layout.shape[axis] * layout.strides[axis];
     }
     return layout;
@@ -112,9 +105,7 @@ static attention_graph begin_graph(tn_dnn_graph *graph, const tn_call *call) {
     attention.log_sum = call->role == TN_ROLE_PRIMAL ? tn_dnn_scratch(graph, attention.rows)
                                                      : bind(&attention, TN_LOG_SUM, false);
     const tn_view *const *views = attention.parts.views;
-    if (views[TN_MASK]) {
-        attention.bias = tn_dnn_scratch(graph, bias_layout(views[TN_MASK], attention.half));
-    } else if (views[TN_BIAS]) {
+    if (views[TN_BIAS]) {
         attention.bias = tn_dnn_bound(graph, bias_layout(views[TN_BIAS], attention.half),
                                       attention.parts.arguments[TN_BIAS]);
     }
@@ -212,42 +203,24 @@ static bool has_forward_strides(const tn_view *view) {
     return true;
 }
 
-/* Each head that has a row hidden altogether must be done again. That is common where what is
- * hidden depends on both the batch row and the query. */
-static bool may_hide_rows(const tn_call *call, const tn_view *pairs) {
-    return tn_attention_stride_bytes(pairs, 0) &&
-           (tn_attention_stride_bytes(pairs, 2) || tn_call_int(call, "causal"));
-}
-
+/* The library's backward pass accepts a bias that is the same for all queries, but reads it
+ * wrongly. One that differs by batch row tends to be a mask that hides whole rows with huge
+ * numbers, and each such head would have to be done again. */
 static bool suits_bias(const tn_view *bias) {
-    int64_t multiples = bias->alignment;
-    bool goes_forward = true;
-    for (int axis = 0; axis < 3; axis++) {
-        multiples |= tn_attention_stride_bytes(bias, axis);
-        goes_forward &= tn_attention_stride_bytes(bias, axis) >= 0;
-    }
-    return goes_forward && multiples % 16 == 0;
+    const int64_t by_head = tn_attention_stride_bytes(bias, 1);
+    const int64_t by_query = tn_attention_stride_bytes(bias, 2);
+    return tn_attention_stride_bytes(bias, 0) == 0 && bias->strides[3] == 1 &&
+           bias->strides[2] == bias->shape[3] && bias->alignment % 16 == 0 &&
+           (by_head == 0 || by_head == by_query * bias->shape[2]);
 }
 
-static bool suits_mask(const tn_call *call, const tn_view *mask) {
-    const bool is_small =
-        !tn_attention_stride_bytes(mask, 1) || !tn_attention_stride_bytes(mask, 2);
-    return is_small && !tn_call_int(call, "causal") &&
-           (!tn_call_attribute(call, "fill") || tn_call_real(call, "fill") <= HIGHEST_FILL);
-}
-
-/* It takes a bias or a mask, and nothing else. */
-static bool suits_options(const tn_call *call, const tn_attention_parts *parts) {
-    int count = 0;
+static bool suits_options(const tn_attention_parts *parts) {
     for (int part = TN_MASK; part < TN_ATTENTION_PARTS; part++) {
-        count += parts->views[part] != NULL;
+        if (parts->views[part] && !(part == TN_BIAS && suits_bias(parts->views[part]))) {
+            return false;
+        }
     }
-    const tn_view *pairs = parts->views[parts->views[TN_MASK] ? TN_MASK : TN_BIAS];
-    if (count != 1 || !pairs) {
-        return count == 0;
-    }
-    return pairs->strides[3] == 1 && !may_hide_rows(call, pairs) &&
-           (pairs->dtype == TN_BOOL ? suits_mask(call, pairs) : suits_bias(pairs));
+    return true;
 }
 
 /* Its backward pass adds the queries' gradient atomically. */
@@ -262,7 +235,7 @@ static bool suits_library(const tn_backend_device *device, const tn_call *call,
         }
     }
     double scores = (double)tn_view_count(queries) / (double)queries->shape[3] * (double)keys;
-    return queries->dtype != TN_F32 && suits_options(call, parts) &&
+    return queries->dtype != TN_F32 && suits_options(parts) &&
            !(call->flags & TN_CALL_EXTENTS_VARY) && scores >= FEWEST_SCORES &&
            keys % KEY_BLOCK == 0 && queries->shape[1] % KEY_BLOCK == 0 &&
            tn_call_real(call, "scale") > 0 &&
@@ -288,31 +261,6 @@ static char *key_of(const tn_call *call, const tn_attention_parts *parts, size_t
     return tn_writer_finish(&key);
 }
 
-/* It goes where begin_graph has put the bias, before the library's call. */
-static void add_bias_from_mask(tn_cuda_work *work, const tn_call *call,
-                               const tn_attention_parts *parts) {
-    enum { THREADS = 256, BF16_HIDING = 0xfbad, F16_HIDING = 0xfc00 };
-    const tn_view *mask = parts->views[TN_MASK];
-    const tn_dnn_layout bias = bias_layout(mask, CUDNN_DATA_HALF);
-    const int64_t count = bias.shape[0] * bias.strides[0];
-    const int64_t kept = call->role == TN_ROLE_PRIMAL ? tn_view_count(mask) / mask->shape[3] : 0;
-    const int64_t offset =
-        tn_cuda_groups(kept * (int64_t)sizeof(float), TN_CUDA_ALIGNMENT) * TN_CUDA_ALIGNMENT;
-    tn_cuda_add_template(
-        work,
-        &(tn_cuda_template){
-            .definitions = "",
-            .text = mask_source,
-            .workgroup_size = THREADS,
-            .workgroups = tn_cuda_groups(count, THREADS),
-            TN_ARGUMENTS(TN_SCRATCH((uint64_t)offset), parts->arguments[TN_MASK], TN_NUMBER(count),
-                         TN_NUMBER(call->operands[0]->dtype == TN_F16 ? F16_HIDING : BF16_HIDING),
-                         TN_NUMBER(bias.shape[1]), TN_NUMBER(bias.shape[2]),
-                         TN_NUMBER(bias.shape[3]), TN_NUMBER(mask->strides[0]),
-                         TN_NUMBER(mask->strides[1]), TN_NUMBER(mask->strides[2]))});
-    work->launches_before_plan = work->launch_count;
-}
-
 bool tn_dnn_add_attention(tn_cuda_work *work, const tn_call *call) {
     tn_attention_parts parts = tn_attention_parts_of(call);
     size_t version = suits_library(work->device, call, &parts) ? tn_dnn_start(work->device) : 0;
@@ -320,8 +268,5 @@ bool tn_dnn_add_attention(tn_cuda_work *work, const tn_call *call) {
     bool added = key && tn_dnn_add(work, call, key,
                                    call->role == TN_ROLE_VJP ? build_backward : build_forward);
     free(key);
-    if (added && parts.views[TN_MASK]) {
-        add_bias_from_mask(work, call, &parts);
-    }
     return added;
 }

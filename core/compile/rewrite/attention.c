@@ -165,6 +165,13 @@ static tn_value stand_in(const raising *self, tn_graph *graph, tn_attention_piec
     return tn_block_add_parameter(graph->root, (tn_type){dtype, shape.count, shape.at}, NULL);
 }
 
+/* The op takes seven products where the primitives take six. An accelerator does those in plain
+ * f32 so much more slowly than it moves the scores that the op would take twice as long. */
+static bool is_worthwhile(const tn_attention_match *match, const tn_target *target) {
+    return tn_dtype_is_half(match->dtype) || match->allows_tf32 ||
+           target->device->info.flags & (TN_DEVICE_HOST_MEMORY | TN_DEVICE_NO_DATA);
+}
+
 /* The op's decomposition would compute the scores twice, and so be slower than the primitives. */
 static bool is_taken(raising trial, tn_rewriter *rewriter) {
     const tn_attention_match *match = &trial.match;
@@ -326,6 +333,7 @@ bool tn_raise_attention(tn_rewriter *rewriter, const tn_node *node, tn_value *ou
     tn_attention_match match;
     if (!tn_rewriter_target(rewriter)->fuses || tn_rewriter_target(rewriter)->keeps_attention ||
         !(find_match(&match, rewriter, 1) || find_match(&match, rewriter, 0)) ||
+        !is_worthwhile(&match, tn_rewriter_target(rewriter)) ||
         !is_taken((raising){.match = match}, rewriter)) {
         return false;
     }
