@@ -3,6 +3,8 @@ VULKAN_KERNELS = \
 	backends/vulkan/kernels/angles.glsl \
 	backends/vulkan/kernels/attention.glsl \
 	backends/vulkan/kernels/attention_cooperative.glsl \
+	backends/vulkan/kernels/attention_exchanged.glsl \
+	backends/vulkan/kernels/attention_in_place.glsl \
 	backends/vulkan/kernels/attention_plain.glsl \
 	backends/vulkan/kernels/attention_tiles.glsl \
 	backends/vulkan/kernels/constants.glsl \

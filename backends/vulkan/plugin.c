@@ -41,15 +41,16 @@ static tn_code start_device(tn_backend_device *device, int32_t index,
     TRY(tn_vk_pipelines_start(&device->pipelines, options));
     tn_vk_traits traits = adapter->traits;
     if (traits.features & TN_VK_NATIVE_MATH) {
-        TRY(tn_vk_probe(device, &traits.arithmetic));
+        TRY(tn_vk_probe(device, &traits));
     }
     tn_vk_language_init(&device->language, &traits, options->deterministic != 0);
     tn_vk.host->log(
         TN_LOG_INFO,
-        "vulkan: %s has features %#x, arithmetic %#x, float modes %#x, subgroups of %u%s",
+        "vulkan: %s has features %#x, arithmetic %#x, float modes %#x, subgroups of %u%s%s",
         adapter->info.name, traits.features, traits.arithmetic, traits.float_modes,
         traits.subgroup_size,
-        traits.features & TN_VK_COOPERATIVE ? ", with cooperative matrices" : "");
+        traits.features & TN_VK_COOPERATIVE ? ", with cooperative matrices" : "",
+        traits.f16_matrix.left_order ? " of a known layout" : "");
     return TN_OK;
 }
 

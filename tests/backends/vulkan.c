@@ -174,6 +174,7 @@ static const struct {
     {"", TN_BF16, MASKED | KEYS_ALONE, 100, 333, 80, 24},
     {"", TN_F16, CAUSAL | GROUPED, 520, 520, 64, 64},
     {"cooperative", TN_BF16, CAUSAL | CACHED, 200, 260, 64, 64},
+    {"matrix-layout", TN_BF16, CAUSAL | CACHED, 200, 260, 64, 64},
     {"", TN_F32, GROUPED, 150, 99, 128, 128},
 };
 

@@ -18,11 +18,12 @@ static tn_vk_language language;
 /* Subgroups of 8, 16, 32 and 64, on devices from the least that is allowed to a large one. */
 static void start(int number) {
     bool is_large = number >= 2;
-    tn_vk_matrix_shape shape = {is_large ? 16 : 8, number == 0 ? 8 : 16, 16};
+    tn_vk_matrix_shape shape = {.m = is_large ? 16 : 8, .n = number == 0 ? 8 : 16, .k = 16};
+    shape.sums_order = shape.left_order = number == 2 ? 0x76325410 : 0;
     tn_vk_traits traits = {
         .features = number == 0 ? TN_VK_SUBGROUPS : ALL_FEATURES & ~MATRICES,
         .arithmetic = is_large ? TN_VK_FUSED_F32 | TN_VK_FUSED_F64 | TN_VK_EXACT_F16 : 0,
-        .float_modes = number == 0 ? 0 : 2 * TN_VK_SUBNORMALS_F64 - 1,
+        .float_modes = number == 0 ? 0 : 2 * TN_VK_NEAREST_16 - 1,
         .subgroup_size = 8u << number,
         .largest_workgroup = is_large ? 1024 : 256,
         .workgroup_limit = 65535,

@@ -188,6 +188,7 @@ static uint32_t float_modes(const VkPhysicalDeviceVulkan12Properties *has) {
            flag_if(has->shaderSignedZeroInfNanPreserveFloat64, TN_VK_SPECIALS_F64) |
            flag_if(rounds_apart && has->shaderRoundingModeRTEFloat32, TN_VK_NEAREST_F32) |
            flag_if(rounds_apart && has->shaderRoundingModeRTEFloat64, TN_VK_NEAREST_F64) |
+           flag_if(rounds_apart && has->shaderRoundingModeRTEFloat16, TN_VK_NEAREST_16) |
            subnormal_modes(has);
 }
 
@@ -215,7 +216,7 @@ static tn_vk_matrix_shape best_matrix_shape(VkPhysicalDevice handle, VkComponent
                     (form->KSize == 8 || form->KSize == 16 || form->KSize == 32);
         if (has_types && fits && form->scope == VK_SCOPE_SUBGROUP_KHR &&
             form->MSize * form->NSize * form->KSize > best.m * best.n * best.k) {
-            best = (tn_vk_matrix_shape){form->MSize, form->NSize, form->KSize};
+            best = (tn_vk_matrix_shape){.m = form->MSize, .n = form->NSize, .k = form->KSize};
         }
     }
     return best;
@@ -245,15 +246,17 @@ static void read_cooperative(const feature_chain *features, tn_vk_adapter *adapt
 #endif
 }
 
-/* A family that also draws is the one that drivers serve best. False if none computes. */
-static bool choose_queue(tn_vk_adapter *adapter) {
+/* A family that also draws is the one that most drivers serve best. On NVIDIA's, a compute unit has
+ * half the shared memory that it has in one that only computes. False if none computes. */
+static bool choose_queue(uint32_t vendor, tn_vk_adapter *adapter) {
     VkQueueFamilyProperties families[16];
     uint32_t count = COUNT_OF(families);
     tn_vk.GetPhysicalDeviceQueueFamilyProperties(adapter->handle, &count, families);
     bool found = false;
     for (uint32_t i = 0; i < count; i++) {
         VkQueueFlags flags = families[i].queueFlags;
-        if ((flags & VK_QUEUE_COMPUTE_BIT) && (!found || (flags & VK_QUEUE_GRAPHICS_BIT))) {
+        bool is_best = !(flags & VK_QUEUE_GRAPHICS_BIT) == (vendor == NVIDIA);
+        if ((flags & VK_QUEUE_COMPUTE_BIT) && (!found || is_best)) {
             adapter->queue_family = i;
             adapter->timestamp_bits = families[i].timestampValidBits;
             found = true;
@@ -275,7 +278,8 @@ static tn_code mask_features(tn_vk_adapter *adapter) {
                                         "timestamps",
                                         "cooperative-convolution",
                                         "sort",
-                                        "convolution"};
+                                        "convolution",
+                                        "matrix-layout"};
     tn_vk_traits *traits = &adapter->traits;
     const char *list = tn_vk_setting("TENON_VULKAN_DISABLE");
     while (list && *list) {
@@ -372,11 +376,11 @@ static const char *inspect(const extension_list *offered, tn_vk_adapter *adapter
     chain_features(adapter, offered, &features);
     tn_vk.GetPhysicalDeviceFeatures2(adapter->handle, &features.base);
     tn_vk.GetPhysicalDeviceMemoryProperties(adapter->handle, &adapter->memory);
-    bool computes = choose_queue(adapter);
+    bool computes = choose_queue(properties.base.properties.vendorID, adapter);
 
     tn_vk_traits *traits = &adapter->traits;
-    traits->features = TN_VK_FLOAT_CONTROLS | TN_VK_NATIVE_MATH | TN_VK_CONVOLUTION |
-                       TN_VK_COOPERATIVE_CONVOLUTION | TN_VK_SORT |
+    traits->features = TN_VK_FLOAT_CONTROLS | TN_VK_NATIVE_MATH | TN_VK_MATRIX_LAYOUT |
+                       TN_VK_CONVOLUTION | TN_VK_COOPERATIVE_CONVOLUTION | TN_VK_SORT |
                        flag_if(features.base.features.shaderFloat64, TN_VK_F64) |
                        flag_if(features.v12.storageBuffer8BitAccess, TN_VK_STORAGE_8) |
                        flag_if(features.v11.storageBuffer16BitAccess, TN_VK_STORAGE_16) |

@@ -16,8 +16,9 @@ struct tn_backend_device {
     tn_vk_language language;
 };
 
-/* Runs a kernel that shows how the device rounds, and gives the flags of `arithmetic`. */
-tn_code tn_vk_probe(tn_backend_device *device, uint32_t *out_arithmetic);
+/* Runs a kernel that shows how the device rounds, and how it lays out cooperative matrices, and
+ * notes that in the traits. */
+tn_code tn_vk_probe(tn_backend_device *device, tn_vk_traits *found);
 
 /* One dispatch row serves the core set and fusions, and one each role of attention. */
 extern const tn_kernel tn_vk_kernel;

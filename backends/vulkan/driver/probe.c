@@ -1,8 +1,10 @@
 /* Vulkan lets fma round twice, quotients and roots be a few ULP off, 16-bit conversions round
  * in any way, and min and max take either zero. Where a device does better, kernels can skip the
  * steps that make up for that. Each of these shortcomings shows on a large share of all operands,
- * so a few hundred find it. */
+ * so a few hundred find it. Nor does it say which thread has which element of a matrix. */
 #include "backends/vulkan/driver/device.h"
+
+#include "backends/kit/writer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,7 +13,8 @@ static const char text[] = {
 #include "backends/vulkan/driver/probe.glsl.inc"
 };
 
-enum { SAMPLES = 256 };
+enum { SAMPLES = 256, HOLDERS = 32, HELD = 8 };
+enum { SUMS, F16_LEFT, BF16_LEFT, MATRIX_COUNT };
 
 typedef struct samples {
     struct {
@@ -28,6 +31,7 @@ typedef struct samples {
     double doubles[SAMPLES][3];
     float pairs[SAMPLES][2];     /* each becomes its least and its greatest */
     uint32_t shortened[SAMPLES]; /* each f32 becomes its nearest bf16, and that less the f32 */
+    uint8_t places[MATRIX_COUNT][HOLDERS][HELD]; /* 16 times the row, plus the column */
 } samples;
 
 /* Finite and positive. Every fourth is subnormal. */
@@ -114,12 +118,61 @@ static uint32_t failed_arithmetic(const samples *given, const samples *got) {
     return failed;
 }
 
+static bool is_usual(const tn_vk_matrix_shape *shape) {
+    return shape->m == 16 && shape->n == 16 && shape->k == 16;
+}
+
+static bool sees_matrices(const tn_vk_traits *traits) {
+    return (traits->features & TN_VK_MATRIX_LAYOUT) && (traits->features & TN_VK_COOPERATIVE) &&
+           traits->subgroup_size == HOLDERS && is_usual(&traits->f16_matrix) &&
+           (!(traits->features & TN_VK_COOPERATIVE_BF16) || is_usual(&traits->bf16_matrix));
+}
+
+/* As traits.h describes it. */
+static uint32_t order_of(const samples *got, int matrix) {
+    const uint8_t(*places)[HELD] = got->places[matrix];
+    uint32_t order = 0;
+    for (int digit = 0; digit < HELD; digit++) {
+        int first = digit / 4 * 128 + digit / 2 % 2 * 8 + digit % 2;
+        const uint8_t *match = memchr(places[0], first, HELD);
+        if (!match) {
+            return 0;
+        }
+        for (int thread = 0; thread < HOLDERS; thread++) {
+            if (places[thread][match - places[0]] != first + thread / 4 * 16 + thread % 4 * 2) {
+                return 0;
+            }
+        }
+        order |= (uint32_t)(match - places[0]) << 4 * digit;
+    }
+    return order;
+}
+
+static void note_orders(const samples *got, int left, tn_vk_matrix_shape *shape) {
+    if (order_of(got, SUMS) && order_of(got, left)) {
+        shape->sums_order = order_of(got, SUMS);
+        shape->left_order = order_of(got, left);
+    }
+}
+
+static char *probe_source(const tn_vk_traits *traits) {
+    tn_vk_language language;
+    tn_vk_language_init(&language, traits, false);
+    tn_writer writer = {0};
+    tn_write(&writer, "#define SEES_MATRICES %d\n%s", sees_matrices(traits), text);
+    char *own = tn_writer_finish(&writer);
+    bool has_f64 = traits->features & TN_VK_F64;
+    char *source = own ? tn_source_with_prelude(&language.dialect, SAMPLES, 6, has_f64, own) : NULL;
+    free(own);
+    return source;
+}
+
 static tn_code run(tn_backend_device *device, tn_pooled_kernel *pipeline, const tn_vk_piece *piece,
                    samples *data) {
     const uint64_t arguments[] = {
-        piece->address + offsetof(samples, singles), piece->address + offsetof(samples, narrowed),
-        piece->address + offsetof(samples, doubles), piece->address + offsetof(samples, pairs),
-        piece->address + offsetof(samples, shortened)};
+        piece->address + offsetof(samples, singles),   piece->address + offsetof(samples, narrowed),
+        piece->address + offsetof(samples, doubles),   piece->address + offsetof(samples, pairs),
+        piece->address + offsetof(samples, shortened), piece->address + offsetof(samples, places)};
     tn_span span = {
         .first = piece->address, .end = piece->address + sizeof(*data), .written = true};
     TRY(tn_kernel_pool_finish(device->pipelines.pool));
@@ -135,15 +188,10 @@ static tn_code run(tn_backend_device *device, tn_pooled_kernel *pipeline, const 
     return tn_vk_queue_read(device->queue, piece, 0, data, sizeof(*data));
 }
 
-tn_code tn_vk_probe(tn_backend_device *device, uint32_t *out_arithmetic) {
+tn_code tn_vk_probe(tn_backend_device *device, tn_vk_traits *found) {
     tn_vk_traits traits = device->adapter.traits;
     traits.arithmetic = possible_arithmetic(&traits);
-    bool has_f64 = traits.features & TN_VK_F64;
-    tn_vk_language language;
-    tn_vk_language_init(&language, &traits, false);
-    tn_stage stage = {.source =
-                          tn_source_with_prelude(&language.dialect, SAMPLES, 5, has_f64, text),
-                      .workgroup_size = SAMPLES};
+    tn_stage stage = {.source = probe_source(&traits), .workgroup_size = SAMPLES};
     tn_pooled_kernel *pipeline = NULL;
     tn_code code = stage.source ? tn_vk_pipelines_acquire(&device->pipelines, &stage, &pipeline)
                                 : tn_vk_no_host_memory();
@@ -151,7 +199,7 @@ tn_code tn_vk_probe(tn_backend_device *device, uint32_t *out_arithmetic) {
     if (!pipeline) {
         return code;
     }
-    samples given;
+    samples given = {0};
     make_samples(&given);
     samples got = given;
     tn_vk_piece *piece = NULL;
@@ -161,6 +209,8 @@ tn_code tn_vk_probe(tn_backend_device *device, uint32_t *out_arithmetic) {
         tn_vk_heap_free(&device->heap, piece);
     }
     tn_kernel_pool_release(device->pipelines.pool, pipeline);
-    *out_arithmetic = traits.arithmetic & ~failed_arithmetic(&given, &got);
+    found->arithmetic = traits.arithmetic & ~failed_arithmetic(&given, &got);
+    note_orders(&got, F16_LEFT, &found->f16_matrix);
+    note_orders(&got, BF16_LEFT, &found->bf16_matrix);
     return code;
 }

@@ -1,6 +1,49 @@
 /* Each thread turns its samples into the results that probe.c checks. */
 
+#if SEES_MATRICES
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+
+/* Matrices of 16 by 16 whose elements are their own places: in f32, in f16 and in bf16. */
+shared uvec4 numbered[64 + 32 + 32];
+
+/* Stores a byte for each of the thread's elements. */
+#define SEE(type, use, first, pitch, which)                                                        \
+    {                                                                                              \
+        coopmat<type, gl_ScopeSubgroup, 16, 16, use> matrix;                                       \
+        coopMatLoad(matrix, numbered, first, pitch, gl_CooperativeMatrixLayoutRowMajor);           \
+        uvec2 places = uvec2(0);                                                                   \
+        UNROLL for (int n = 0; n < 8; n++) {                                                       \
+            uint place = matrix.length() == 8 ? uint(float(matrix[n])) : 0u;                       \
+            places[n / 4] |= place << n % 4 * 8;                                                   \
+        }                                                                                          \
+        store_64(ARGUMENT(5) + 8ul * (32u * which + gl_SubgroupInvocationID), places);             \
+    }
+
+void see_matrices() {
+    uint i = THREAD_ID;
+    numbered[i / 4u][i % 4u] = f32_bits(float(i));
+    if (i < 128u) {
+        vec2 pair = vec2(2u * i, 2u * i + 1u);
+        numbered[64u + i / 4u][i % 4u] = packHalf2x16(pair);
+        numbered[96u + i / 4u][i % 4u] = f32_bits(pair.x) >> 16 | f32_bits(pair.y);
+    }
+    BARRIER();
+    if (gl_SubgroupID == 0u) {
+        SEE(float, gl_MatrixUseAccumulator, 0u, 4u, 0u)
+        SEE(float16_t, gl_MatrixUseA, 64u, 2u, 1u)
+#if EXACT_bf16
+        SEE(bfloat16_t, gl_MatrixUseA, 96u, 2u, 2u)
+#endif
+    }
+}
+#endif
+
 KERNEL {
+#if SEES_MATRICES
+    see_matrices();
+#endif
     u64 singles = ARGUMENT(0) + 16ul * THREAD_ID;
     vec3 x = f32_from_bits(load_128(singles).xyz);
     vec3 y = vec3(fma(x.x, x.y, x.z), x.x / x.y, sqrt(x.x));

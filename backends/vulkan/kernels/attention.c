@@ -12,6 +12,12 @@ static const char plain_text[] = {
 static const char cooperative_text[] = {
 #include "backends/vulkan/kernels/attention_cooperative.glsl.inc"
 };
+static const char exchanged_text[] = {
+#include "backends/vulkan/kernels/attention_exchanged.glsl.inc"
+};
+static const char in_place_text[] = {
+#include "backends/vulkan/kernels/attention_in_place.glsl.inc"
+};
 static const char passes_text[] = {
 #include "backends/vulkan/kernels/attention.glsl.inc"
 };
@@ -50,6 +56,14 @@ static const tiling cooperative_tilings[] = {
     {.own = 32, .step = 32, .rows_each = 1},
     {0},
 };
+static const tiling in_place_tilings[] = {
+    {.own = 64, .step = 32, .rows_each = 2},
+    {0},
+};
+
+static bool is_in_place(const tn_vk_matrix_shape *matrix) {
+    return matrix && matrix->left_order != 0;
+}
 
 static int64_t larger(int64_t a, int64_t b) {
     return a > b ? a : b;
@@ -76,12 +90,14 @@ static bool fits(const tn_vk_traits *traits, const tiling *tile, tn_attention_pa
     int64_t threads = thread_count(tile);
     int64_t bytes = (int64_t)tile->step * SHARED_NOTE_BYTES + threads * 4;
     if (tile->matrix) {
-        bytes += tile_rows(tile, pass) * (tile->width + 8) * 2 + tile->own * (tile->step + 8) * 6L;
+        bytes += tile_rows(tile, pass) * (tile->width + 8) * 2;
+        bytes += is_in_place(tile->matrix) ? 0 : tile->own * (tile->step + 8) * 6L;
     } else {
         bytes += (tile_rows(tile, pass) * (tile->width + 1) + tile->own * (tile->step + 1L)) * 4;
     }
-    bool has_subgroups = !tile->matrix || (threads % traits->subgroup_size == 0 &&
-                                           traits->subgroup_size / tile->lanes >= tile->matrix->m);
+    bool has_subgroups =
+        !tile->matrix || (threads % traits->subgroup_size == 0 &&
+                          traits->subgroup_size / tile->lanes * tile->rows_each >= tile->matrix->m);
     return has_subgroups && bytes <= traits->shared_bytes && threads >= tile->step &&
            threads <= traits->largest_workgroup;
 }
@@ -89,13 +105,16 @@ static bool fits(const tn_vk_traits *traits, const tiling *tile, tn_attention_pa
 static bool choose_among(const tn_vk_traits *traits, const tn_attention_parts *parts,
                          tn_attention_pass pass, const tn_vk_matrix_shape *matrix,
                          tiling *out_tile) {
-    for (const tiling *choice = matrix ? cooperative_tilings : plain_tilings; choice->own;
-         choice++) {
+    const tiling *choices = is_in_place(matrix) ? in_place_tilings
+                            : matrix            ? cooperative_tilings
+                                                : plain_tilings;
+    for (const tiling *choice = choices; choice->own; choice++) {
         int64_t unit = larger(matrix ? matrix->k : (uint32_t)choice->step, 16);
         *out_tile = *choice;
         out_tile->matrix = matrix;
-        out_tile->lanes =
-            matrix ? (int32_t)larger(traits->subgroup_size / 16, 1) : choice->step / 4;
+        out_tile->lanes = matrix
+                              ? (int32_t)larger(traits->subgroup_size * choice->rows_each / 16, 1)
+                              : choice->step / 4;
         out_tile->width = (int32_t)(tn_vk_divide_up(widest_row(parts), unit) * unit);
         if (fits(traits, out_tile, pass)) {
             return true;
@@ -187,13 +206,15 @@ static void add_quick_pass(tn_vk_builder *builder, const tn_attention_plan *plan
     tn_vk_define(builder, "WIDTH", tile.width);
     tn_vk_define(builder, "TILE_ROWS", tile_rows(&tile, pass));
     tn_vk_define(builder, "COOPERATIVE", tile.matrix != NULL);
+    tn_vk_define(builder, "IN_PLACE", is_in_place(tile.matrix));
     tn_vk_define(builder, "IN_VECTORS", plan->in_vectors);
     tn_attention_define(plan, pass, &builder->definitions);
+    const char *sharing_text = is_in_place(tile.matrix) ? in_place_text : exchanged_text;
     tn_argument arguments[TN_ATTENTION_ARGUMENTS];
     tn_attention_list_arguments(plan, arguments);
     tn_vk_add_stage(builder, &(tn_vk_stage_plan){
                                  .texts = {tiles_text, tile.matrix ? cooperative_text : plain_text,
-                                           passes_text},
+                                           tile.matrix ? sharing_text : NULL, passes_text},
                                  .matrix = tile.matrix,
                                  .dtype = plan->parts.views[TN_QUERIES]->dtype,
                                  .schedule = TN_VK_QUICK_PASS,

@@ -28,7 +28,14 @@
 #define QUADS_EACH (STEP / 4 / LANES)
 #define PIECES ((WIDTH + STEP - 1) / STEP)
 #define LANE (THREAD % LANES)
+#if IN_PLACE
+/* attention_in_place.glsl explains these. */
+#define OWN_ROW(i) (gl_SubgroupID * 16u + gl_SubgroupInvocationID / LANES + 8u * (i))
+#define SHUFFLED(row) ((row) & ~14u | (row) >> 1 & 6u | (row) << 2 & 8u)
+#else
 #define OWN_ROW(i) (THREAD / LANES * ROWS_EACH + (i))
+#define SHUFFLED(row) (row)
+#endif
 #define OWN_QUAD(j) ((j) * LANES + LANE)
 #define EACH_ROW UNROLL for (uint i = 0u; i < ROWS_EACH; i++)
 #define EACH_QUAD UNROLL for (uint j = 0u; j < QUADS_EACH; j++)
@@ -87,7 +94,7 @@ uvec4 fetch_run(Rows rows, int first, int end, uint run) {
     uvec4 bits = uvec4(0);
     if (row < end && column < rows.width) {
 #if COOPERATIVE
-        bits = load_128(address_in(rows, row, column));
+        bits = load_input_128(address_in(rows, row, column));
 #else
         bits = f32_bits(read_quad(rows, row, column));
 #endif
@@ -95,10 +102,12 @@ uvec4 fetch_run(Rows rows, int first, int end, uint run) {
     return bits;
 }
 
-void share_run(uint first, uint count, uint run, uvec4 bits) {
+void share_run(uint first, bool passes, uint run, uvec4 bits) {
+    uint count = passes ? STEP : OWN;
     uint index = run * WORKGROUP_SIZE + THREAD;
+    uint row = passes ? SHUFFLED(index / RUNS) : index / RUNS;
     if (count * RUNS % WORKGROUP_SIZE == 0u || index < count * RUNS) {
-        tiles[ROW_START(first + index / RUNS) + index % RUNS] = bits;
+        tiles[ROW_START(first + row) + index % RUNS] = bits;
     }
 }
 
@@ -106,7 +115,7 @@ void share_run(uint first, uint count, uint run, uvec4 bits) {
 void share_own(uint place, Rows rows, int first, int end) {
     BARRIER();
     UNROLL for (uint run = 0u; run < RUNS_EACH(OWN); run++) {
-        share_run(place, OWN, run, fetch_run(rows, first, end, run));
+        share_run(place, false, run, fetch_run(rows, first, end, run));
     }
     BARRIER();
 }
@@ -123,8 +132,8 @@ void fetch_passing(Rows side_0, Rows side_1, int first, int end) {
 
 void share_passing() {
     UNROLL for (uint run = 0u; run < RUNS_EACH(STEP); run++) {
-        share_run(0u, STEP, run, waiting[0][run]);
-        share_run(STEP, STEP, run, waiting[1][run]);
+        share_run(0u, true, run, waiting[0][run]);
+        share_run(STEP, true, run, waiting[1][run]);
     }
 }
 

@@ -36,6 +36,8 @@ void tn_vk_add_stage(tn_vk_builder *builder, const tn_vk_stage_plan *plan) {
         tn_vk_define(builder, "MATRIX_M", plan->matrix->m);
         tn_vk_define(builder, "MATRIX_N", plan->matrix->n);
         tn_vk_define(builder, "MATRIX_K", plan->matrix->k);
+        tn_write(&builder->definitions, "#define SUMS_ORDER %#xu\n#define LEFT_ORDER %#xu\n",
+                 plan->matrix->sums_order, plan->matrix->left_order);
     }
     tn_write(&builder->definitions, "%s%s", elements, plan->matrix ? cooperative : "");
     for (size_t i = 0; i < sizeof(plan->texts) / sizeof(plan->texts[0]); i++) {

@@ -19,7 +19,8 @@ enum {
     TN_VK_TIMESTAMPS = 1 << 9,
     TN_VK_COOPERATIVE_CONVOLUTION = 1 << 10,
     TN_VK_SORT = 1 << 11,
-    TN_VK_CONVOLUTION = 1 << 12, /* kernels in place of the decomposition */
+    TN_VK_CONVOLUTION = 1 << 12,   /* kernels in place of the decomposition */
+    TN_VK_MATRIX_LAYOUT = 1 << 13, /* whatever the probe finds of the orders below */
 };
 
 /* What Vulkan leaves open about arithmetic, and a device was seen to do. */
@@ -41,6 +42,7 @@ enum {
     TN_VK_NEAREST_F64 = 1 << 3,
     TN_VK_SUBNORMALS_F16 = 1 << 4, /* where f64 cannot have a mode that f16 has not */
     TN_VK_SUBNORMALS_F64 = 1 << 5,
+    TN_VK_NEAREST_16 = 1 << 6, /* for conversions to bf16 */
 };
 
 /* Of one cooperative product, [m, k] x [k, n], which accumulates in f32. */
@@ -48,6 +50,12 @@ typedef struct tn_vk_matrix_shape {
     uint32_t m;
     uint32_t n;
     uint32_t k;
+    /* 0 unless thread 4g + l of a subgroup of 32 was seen to hold rows g and g + 8 of a matrix of
+     * 16 by 16, in columns 2l, 2l + 1, 2l + 8 and 2l + 9. For those eight, row by row, each
+     * hexadecimal digit from the lowest is its index among the thread's elements of the sums or of
+     * the left. */
+    uint32_t sums_order;
+    uint32_t left_order;
 } tn_vk_matrix_shape;
 
 enum { TN_VK_MOST_PUSH_WORDS = 32 };
