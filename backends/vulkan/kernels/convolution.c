@@ -336,13 +336,15 @@ static void define_convolution(tn_vk_builder *builder, const void *context,
     tn_vk_define(builder, "RESULT_TYPE", self->problem.tensors[TN_RESPONSE].dtype);
     tn_vk_define(builder, "LEFT_ALONG_K", along_channels);
     tn_vk_define(builder, "RIGHT_ALONG_K", self->filter.axis == TN_AXIS_CHANNEL);
+    tn_vk_define(builder, "FEW_TERMS", true);
     tn_vk_define(builder, "HAS_PHASES", self->has_phases);
     tn_vk_define(builder, "CHANNELS_FILL_SLABS",
                  along_channels && image[TN_AXIS_CHANNEL] % self->tiling.depth == 0);
     tn_vk_define(builder, "HAS_SPARE_CHANNELS",
                  image[TN_AXIS_CHANNEL] > self->filter.read.shape[TN_AXIS_CHANNEL]);
+    const tn_convolution_tensor *result = &self->problem.tensors[TN_RESPONSE];
     tn_vk_define(builder, "HAS_SPARE_ROWS",
-                 self->has_phases || image[TN_AXIS_OUTER] > self->image.given.shape[TN_AXIS_OUTER]);
+                 sums->batches * sums->rows * sums->columns > element_count(result));
 }
 
 /* ---- Stages ---- */

@@ -4,7 +4,6 @@
  * loop has no branch: its last turns fetch the last slab again, and leave it unused. */
 
 #define LOOP 0
-#define EVEN_SLABS 0
 #define AHEAD 0
 #define SUBGROUPS (WORKGROUP_SIZE / SUBGROUP_SIZE)
 #define DOWN (TILE_ROWS / SUBGROUP_ROWS / MATRIX_M)
@@ -128,107 +127,116 @@ void multiply_some(uint step, uint first, uint end) {
     }
 }
 
-/* Multiplies the slabs whose first step is loaded, and puts `next` in their place. Those at `k` are
- * fetched into the registers that it frees. */
-void take_turn(Tile tile, inout Runs next, uint k) {
-#if LOOP == 0
-    Runs coming = fetch_slabs(tile, k);
-#endif
+#define MATRICES (DOWN * ACROSS)
+#define EARLY (LOOP != 0 && STEPS > 1 ? MATRICES / 2 : MATRICES)
+
+/* With the first step loaded, multiplies all but the last, which then no longer needs the slabs. */
+void drain_slabs() {
     UNROLL for (uint step = 1u; step < STEPS; step++) {
         load_step(step);
-        multiply_some(step - 1u, 0u, DOWN * ACROSS);
+        multiply_some(step - 1u, 0u, MATRICES);
     }
     BARRIER();
-    share_slabs(next);
-#if LOOP == 0
-    next = coming;
-#else
-    next = fetch_slabs(tile, k);
-#endif
-    const uint early = LOOP == 2 && STEPS > 1 ? DOWN * ACROSS / 2 : DOWN * ACROSS;
-    multiply_some(STEPS - 1u, 0u, early);
-    BARRIER();
-    load_step(0u);
-    multiply_some(STEPS - 1u, early, DOWN * ACROSS);
 }
 
-/* `even` and `odd` are the tile's first two slabs. */
-void multiply_tile(Tile tile, Runs even, Runs odd) {
-    UNROLL for (uint n = 0u; n < DOWN * ACROSS; n++) {
+void multiply_tile(Tile tile, Runs first, Runs waiting) {
+    UNROLL for (uint n = 0u; n < MATRICES; n++) {
         sums[n] = Sums(0.0);
     }
-    share_slabs(even);
-#if LOOP == 0
+    share_slabs(first);
+#if LOOP < 2
     BARRIER();
     load_step(0u);
     [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
-        take_turn(tile, odd, k + 2 * TILE_DEPTH);
+        Runs coming = fetch_slabs(tile, k + 2 * TILE_DEPTH);
+        drain_slabs();
+        share_slabs(waiting);
+        multiply_some(STEPS - 1u, 0u, EARLY);
+        BARRIER();
+        load_step(0u);
+        multiply_some(STEPS - 1u, EARLY, MATRICES);
+        waiting = coming;
     }
 #else
-    even = fetch_slabs(tile, tile.first + 2 * TILE_DEPTH);
-    BARRIER();
-    load_step(0u);
-    [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += 2 * TILE_DEPTH) {
-        take_turn(tile, odd, k + 3 * TILE_DEPTH);
-#if !EVEN_SLABS
-        if (k + TILE_DEPTH >= tile.end) {
-            break;
-        }
-#endif
-        take_turn(tile, even, k + 4 * TILE_DEPTH);
+    UNROLL for (uint n = EARLY; n < MATRICES; n++) {
+        down[STEPS - 1][n / ACROSS] = Left(element(0.0));
+        across[STEPS - 1][n % ACROSS] = Right(element(0.0));
     }
+    [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
+        Runs coming = fetch_slabs(tile, k + (LOOP == 2 ? 1 : 2) * TILE_DEPTH);
+        BARRIER();
+        load_step(0u);
+        multiply_some(STEPS - 1u, EARLY, MATRICES);
+        drain_slabs();
+#if LOOP == 2
+        multiply_some(STEPS - 1u, 0u, EARLY);
+        share_slabs(coming);
+#else
+        share_slabs(waiting);
+        multiply_some(STEPS - 1u, 0u, EARLY);
+        waiting = coming;
+#endif
+    }
+    multiply_some(STEPS - 1u, EARLY, MATRICES);
 #endif
     BARRIER();
 }
 
 /* ---- Storing ---- */
 
-/* This thread's quad `n` in a strip, as (line, quad of the line). */
-uvec2 quad_in_strip(uint n) {
-    uint index = n * SUBGROUP_SIZE + gl_SubgroupInvocationID;
-    return uvec2(index / LINE_QUADS, index % LINE_QUADS);
+#if STORES_COLUMNS
+#define TURNED yx
+#else
+#define TURNED xy
+#endif
+
+/* This thread's quad `n` in a strip, as (line, quad of the line). One beyond `last` repeats that
+ * instead, since a test before each store would have every quad wait for the one before. */
+uvec2 quad_in_strip(uint n, uvec2 last) {
+    uvec2 own = uvec2(gl_SubgroupInvocationID / LINE_QUADS, gl_SubgroupInvocationID % LINE_QUADS);
+    return min(own + uvec2(n * SUBGROUP_SIZE / LINE_QUADS, n * SUBGROUP_SIZE % LINE_QUADS), last);
 }
 
-/* Its row and column in the result. */
-uvec2 quad_place(Tile tile, uint strip, uint n) {
-    uvec2 place = quad_in_strip(n) * uvec2(1, 4) + uvec2(strip * STRIP_LINES, 0);
-    return uvec2(tile.row, tile.column) + corner + (STORES_COLUMNS != 0 ? place.yx : place);
+/* `origin` and `extents` are the strip's and the result's, as (line, element of the line). */
+void store_strip(Tile tile, uint start, uvec2 origin, uvec2 extents) {
+    uvec2 last = min((extents - origin - 1u) / uvec2(1, 4), uvec2(STRIP_LINES, LINE_QUADS) - 1u);
+    quad finished[QUADS_EACH];
+    UNROLL for (uint n = 0u; n < QUADS_EACH; n++) {
+        uvec2 inside = quad_in_strip(n, last);
+        finished[n] = f32_from_bits(slabs[start + inside.x * STRIP_PITCH + inside.y]);
+#if HAS_ADDEND
+        uvec2 place = (origin + inside * uvec2(1, 4)).TURNED;
+        finished[n] += load_addend(tile.batch, place.x, place.y);
+#endif
+    }
+    /* The result may be the addend, so all have loaded before any stores. */
+    meet_subgroup();
+    UNROLL for (uint n = 0u; n < QUADS_EACH; n++) {
+        uvec2 place = (origin + quad_in_strip(n, last) * uvec2(1, 4)).TURNED;
+        store_sums(tile, place.x, place.y, finished[n]);
+    }
 }
 
 /* Which thread holds which sum is the driver's secret, so they pass through shared memory. A
  * driver may refuse to unroll a long body, and one varying index would put all sums in memory. */
 void store_tile(Tile tile) {
     uint start = gl_SubgroupID * STRIP_LINES * STRIP_PITCH;
-    [[dont_unroll]] for (uint strip = 0u; strip < STRIPS; strip++) {
-#if HAS_ADDEND
-        /* The result may be the addend, so a load after a store would wait its turn. */
-        quad addends[QUADS_EACH];
-        UNROLL for (uint n = 0u; n < QUADS_EACH; n++) {
-            uvec2 place = quad_place(tile, strip, n);
-            addends[n] = load_addend(tile.batch, place.x, place.y);
-        }
-#endif
-        UNROLL for (uint n = 0u; n < DOWN * ACROSS; n++) {
-            uvec2 matrix = uvec2(n / ACROSS, n % ACROSS);
-            matrix = STORES_COLUMNS != 0 ? matrix.yx : matrix;
-            if (matrix.x == strip) {
-                coopMatStore(sums[n], slabs, start + matrix.y * MATRIX_QUADS, STRIP_PITCH,
-                             LAYOUT(STORES_COLUMNS == 0));
+    uvec2 origin = (uvec2(tile.row, tile.column) + corner).TURNED;
+    uvec2 extents = uvec2(ROWS, COLUMNS).TURNED;
+    [[dont_unroll]] for (uint strip = 0u; strip < STRIPS && all(lessThan(origin, extents)); strip++) {
+        UNROLL for (uint which = 0u; which < STRIPS; which++) {
+            if (which != strip) {
+                continue;
+            }
+            UNROLL for (uint i = 0u; i < MATRICES / STRIPS; i++) {
+                uvec2 matrix = uvec2(which, i).TURNED;
+                coopMatStore(sums[matrix.x * ACROSS + matrix.y], slabs, start + i * MATRIX_QUADS,
+                             STRIP_PITCH, LAYOUT(STORES_COLUMNS == 0));
             }
         }
         meet_subgroup();
-        UNROLL for (uint n = 0u; n < QUADS_EACH; n++) {
-            uvec2 inside = quad_in_strip(n);
-            if (STRIP_LINES * LINE_QUADS >= SUBGROUP_SIZE || inside.x < STRIP_LINES) {
-                quad finished = f32_from_bits(slabs[start + inside.x * STRIP_PITCH + inside.y]);
-#if HAS_ADDEND
-                finished += addends[n];
-#endif
-                uvec2 place = quad_place(tile, strip, n);
-                store_sums(tile, place.x, place.y, finished);
-            }
-        }
-        meet_subgroup();
+        store_strip(tile, start, origin, extents);
+        origin.x += STRIP_LINES;
     }
     BARRIER();
 }

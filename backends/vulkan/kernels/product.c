@@ -122,6 +122,7 @@ static void define_product(tn_vk_builder *builder, const void *context,
     tn_vk_pass(builder, arguments, "COLUMNS", "uint", tn_vk_value(work->sums.columns));
     tn_vk_pass(builder, arguments, "DEPTH", "uint", tn_vk_value(work->sums.depth));
     tn_vk_define(builder, "RESULT_TYPE", work->result.dtype);
+    tn_vk_define(builder, "FEW_TERMS", false);
     define_operand(builder, "LEFT", &work->left, work->run);
     define_operand(builder, "RIGHT", &work->right, work->run);
 }
@@ -138,7 +139,7 @@ void tn_vk_build_product(tn_vk_builder *builder, const tn_call *call) {
             .define = define_product,
             .context = &work,
             .has_addend = work.has_addend,
-            .has_whole_slabs = work.sums.depth % tiling.depth == 0,
+            .has_whole_slabs = work.sums.depth > 0 && work.sums.depth % tiling.depth == 0,
             .result_in_vectors = in_vectors(&work.result, 2, 4) &&
                                  (!work.has_addend || in_vectors(&work.addend, 2, 4)),
         });

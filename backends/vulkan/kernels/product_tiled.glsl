@@ -21,10 +21,19 @@ uvec2 run_place(Operand operand, uint extent, uint run) {
     return uvec2(index % (extent / 4u) * 4u, index / (extent / 4u));
 }
 
+/* As load_quad, but the load may stay in flight across a barrier. */
+quad load_input_quad(u64 address) {
+#if TYPE == F32
+    return f32_from_bits(load_input_128(address));
+#else
+    return load_quad(address, TYPE);
+#endif
+}
+
 quad fetch(Operand operand, uvec2 place, uint end) {
     if (operand.in_vectors) {
-        return place.y < end ? load_quad(vector_address(operand, place.x, place.y, 4u), TYPE)
-                             : quad(0);
+        u64 address = vector_address(operand, place.x, place.y, 4u);
+        return WHOLE_SLABS != 0 || place.y < end ? load_input_quad(address) : quad(0);
     }
     quad run;
     UNROLL for (uint i = 0u; i < 4u; i++) {
@@ -113,7 +122,7 @@ KERNEL {
         for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
             share_slabs(left, right);
             BARRIER();
-            fetch_slabs(tile, left, right, k + TILE_DEPTH);
+            fetch_slabs(tile, left, right, min(k + TILE_DEPTH, WHOLE_SLABS != 0 ? tile.end - TILE_DEPTH : ~0u));
             multiply_slabs(thread);
             BARRIER();
         }
@@ -125,7 +134,9 @@ KERNEL {
 #endif
         UNROLL for (uint i = 0u; i < 4 * QUADS * QUADS; i++) {
             uvec2 place = quad_place(tile, thread, i / QUADS, i % QUADS);
-            store_sums(tile, place.x, place.y, sums[i / QUADS][i % QUADS]);
+            if (place.x < ROWS && place.y < COLUMNS) {
+                store_sums(tile, place.x, place.y, sums[i / QUADS][i % QUADS]);
+            }
         }
     }
 }

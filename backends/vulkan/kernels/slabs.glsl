@@ -2,20 +2,19 @@
  * is fetched in runs of 8 elements, which lie along k or along the outer axis, and it lies the same
  * way in shared memory. An f32 slab has two planes there, of high and of low bf16 halves. */
 
-#define WIDE_LINES 0
 #define LINES(along_k, extent) (along_k != 0 ? extent : TILE_DEPTH)
 #define LINE_RUNS(along_k, extent) ((along_k != 0 ? TILE_DEPTH : extent) / 8)
 #define RUNS_EACH(extent) ((extent * TILE_DEPTH / 8 + WORKGROUP_SIZE - 1) / WORKGROUP_SIZE)
 #define LEFT_RUNS RUNS_EACH(TILE_ROWS)
 #define RIGHT_RUNS RUNS_EACH(TILE_COLUMNS)
 
-/* Where this thread's run `run` lies in a slab, as (outer, k). All its runs have one k if there are
- * threads enough, so it works out one term's address. Spare threads repeat the work of others. */
+/* Where this thread's run `run` lies in a slab, as (outer, k). With FEW_TERMS, all its runs have one
+ * k if there are threads enough. Spare threads repeat the work of others. */
 uvec2 run_place(bool along_k, uint extent, uint run) {
     uint lines = along_k ? extent : TILE_DEPTH;
     uint line_runs = (along_k ? TILE_DEPTH : extent) / 8u;
-    uint lanes = along_k || WIDE_LINES != 0 ? min(line_runs, WORKGROUP_SIZE)
-                         : clamp(WORKGROUP_SIZE / lines, 1u, line_runs);
+    uint lanes = along_k || FEW_TERMS == 0 ? min(line_runs, WORKGROUP_SIZE)
+                                          : clamp(WORKGROUP_SIZE / lines, 1u, line_runs);
     uint line = THREAD_ID / lanes;
     if (lanes < 8u && WORKGROUP_SIZE / lanes >= 8u) {
         /* Eight threads store at once, and lines `lanes` apart fall in different banks. */

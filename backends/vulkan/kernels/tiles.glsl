@@ -70,10 +70,8 @@ void store_partial(u64 address, quad sums) {
 quad load_addend(uint batch, uint row, uint column);
 void store_result(uint batch, uint row, uint column, quad sums);
 
+/* The first of the four must be inside the matrix. */
 void store_sums(Tile tile, uint row, uint column, quad sums) {
-    if (row >= ROWS || column >= COLUMNS) {
-        return;
-    }
 #if STORES_PARTS
     store_partial(partial_address(tile, row, column), sums);
 #else

@@ -25,6 +25,7 @@ enum {
     /* A dispatch can be cut only between workgroups, so each must be short. */
     MOST_COOPERATIVE_DEPTH = 1 << 19,
     MOST_TILES = 1 << 30,
+    MOST_WAVES = 4,
     SMALLEST_SIDE = 16,
     PARTS_WORKGROUP = 256,
     MOST_PART_LANES = 32,
@@ -37,15 +38,13 @@ typedef struct tile_kind {
     int32_t subgroup_columns;
     int32_t quads;
     int32_t resident; /* workgroups that a compute unit runs at once */
-    double rate;      /* its multiply-adds per nanosecond then, as measured on an H100 */
+    double rate;      /* its multiply-adds per nanosecond then, as measured on an H200 */
 } tile_kind;
 
-/* NVIDIA's driver gives a compute unit's workgroups 48 KiB of shared memory between them. */
 static const tile_kind cooperative_kinds[] = {
-    {128, 256, 2, 4, 0, 1, 1290}, {128, 128, 2, 2, 0, 2, 1100},
-    {128, 64, 2, 2, 0, 3, 720},   {64, 128, 2, 2, 0, 3, 720},
-    {64, 64, 2, 2, 0, 4, 530},    {128, 32, 4, 1, 0, 3, 400},
-    {128, 16, 4, 1, 0, 4, 240},   {0},
+    {128, 256, 2, 4, 0, 1, 1290}, {128, 128, 2, 2, 0, 2, 1100}, {256, 64, 4, 1, 0, 2, 700},
+    {128, 64, 2, 2, 0, 2, 720},   {64, 128, 2, 2, 0, 2, 720},   {64, 64, 2, 2, 0, 4, 600},
+    {128, 32, 4, 1, 0, 3, 400},   {128, 16, 4, 1, 0, 4, 240},   {0},
 };
 /* The smallest fits every Vulkan device. */
 static const tile_kind plain_kinds[] = {
@@ -156,7 +155,7 @@ static int64_t usable_parts(const tn_vk_tiling *tiling, int64_t wanted) {
     return tn_vk_divide_up(slabs, tn_vk_divide_up(slabs, wanted));
 }
 
-/* Tries each kind whole, and in as many parts as give each unit some workgroups, up to two waves.
+/* Tries each kind whole, and in as many parts as give each unit a few workgroups.
  * Returns whether any fits. */
 static bool choose_among(const tn_vk_traits *traits, const tn_vk_sums *sums,
                          const tn_vk_matrix_shape *matrix, const tile_kind *kinds,
@@ -168,7 +167,7 @@ static bool choose_among(const tn_vk_traits *traits, const tn_vk_sums *sums,
             continue;
         }
         int64_t tiles = tile_count(sums, kind->rows, kind->columns);
-        for (int64_t each = 0; each <= 2 * kind->resident; each++) {
+        for (int64_t each = 0; each <= MOST_WAVES + kind->resident; each++) {
             tiling.parts = usable_parts(&tiling, traits->compute_units * each / tiles);
             double time = expected_time(traits, kind, &tiling);
             if (time < least) {
@@ -254,10 +253,10 @@ static void add_multiplying_stage(const staging *self) {
         const char *texts[] = {tn_vk_runs_text, slabs_text, self->op->multiplier, multiply_text};
         memcpy(plan.texts + 2, texts, sizeof(texts));
         tn_vk_define(builder, "SUBGROUP_ROWS", tiling->subgroup_rows);
-        tn_vk_define(builder, "WHOLE_SLABS", self->op->has_whole_slabs);
     } else {
         tn_vk_define(builder, "QUADS", tiling->quads);
     }
+    tn_vk_define(builder, "WHOLE_SLABS", self->op->has_whole_slabs);
     add_stage(self, tiling->parts > 1, plan);
 }
 
