@@ -25,5 +25,6 @@ TEST_BACKEND=cuda CK_RUN_CASE=switch "$TENON_BUILD_DIR/tests/backends/sorts"
 TENON_FALLBACK=0 "$TENON_BUILD_DIR/tenon" conform --backend cuda --level full --failures '' \
     --filter corner/convolution/depthwise_strided/bf16/special \
     --filter corner/convolution/stem/f32/dense \
-    --filter corner/convolution/transposed/bf16/special \
+    --filter corner/convolution/strided/bf16/special \
+    --filter corner/convolution/transposed/f16/special \
     --filter corner/convolution/expansion/bf16/activated

@@ -34,7 +34,7 @@ static int32_t supports_convolution(tn_backend_device *device, const tn_call *ca
     }
     /* The implicit product would multiply the zeros of a dilated input, which the core avoids. */
     return tn_view_is_dense(call->results[0]) && tn_convolution_parse(call, &problem) &&
-           (problem.tensors[TN_IMAGE].operand == 0 || tn_dnn_is_present(device));
+           (problem.tensors[TN_IMAGE].operand == 0 || tn_dnn_may_convolve(device, call));
 }
 
 void tn_cuda_add_templates(tn_cuda_work *work, tn_template *stages) {

@@ -14,6 +14,7 @@ enum {
      * become channels too. */
     FEW_CHANNELS = 4,
     MOST_FOLDED_CHANNELS = 64,
+    FOLDED_STEP = 32, /* the quickest engines take whole multiples */
     SPARE_WORKSPACE = 32 << 20,
 };
 
@@ -53,7 +54,9 @@ static void fold_last_taps(staging *self) {
     if (!self->folds) {
         return;
     }
-    image->shape[TN_AXIS_CHANNEL] = filter->shape[TN_AXIS_CHANNEL] = folded;
+    const int64_t step = 2 * folded > FOLDED_STEP ? FOLDED_STEP : 1;
+    image->shape[TN_AXIS_CHANNEL] = filter->shape[TN_AXIS_CHANNEL] =
+        tn_cuda_groups(folded, step) * step;
     image->shape[LAST] = self->posed.tensors[TN_RESPONSE].shape[LAST];
     filter->shape[LAST] = 1;
     self->posed.windows[TN_CONVOLUTION_SPATIAL - 1] =
@@ -124,7 +127,8 @@ static void place_tensor(staging *self, tn_convolution_part part, tn_template *s
     tn_convolution_tensor *posed = &self->posed.tensors[part];
     lay_out_densely(posed, part == TN_FILTER);
     const tn_region region = tn_convolution_region(self->call, given);
-    bool is_staged = !keeps_shape(self, part) || region.alignment < VECTOR_BYTES;
+    bool is_staged =
+        !keeps_shape(self, part) || region.alignment < VECTOR_BYTES || posed->dtype != given->dtype;
     for (int axis = 0; axis < TN_CONVOLUTION_AXES; axis++) {
         is_staged |= given->shape[axis] > 1 && given->strides[axis] != posed->strides[axis];
     }
@@ -136,6 +140,11 @@ static void place_tensor(staging *self, tn_convolution_part part, tn_template *s
 /* False if the library would have to write an image that is cropped, or a tensor is too large. */
 static bool pose(staging *self, bool is_symmetric, tn_template *stages) {
     self->posed = self->given;
+    /* Engines that split a weight gradient's long sums add the parts in the result's type, and no
+     * note says so. */
+    if (self->given.written == TN_FILTER) {
+        self->posed.tensors[TN_FILTER].dtype = TN_F32;
+    }
     fold_last_taps(self);
     fill_vectors(&self->posed);
     for (int i = 0; i < TN_CONVOLUTION_SPATIAL; i++) {
@@ -235,10 +244,8 @@ static void unstage_result(const staging *self, tn_template *stages) {
 /* ---- The plan ---- */
 
 static tn_dnn_layout layout_of(const staging *self, tn_convolution_part part) {
-    static const cudnnDataType_t types[] = {
-        [TN_F16] = CUDNN_DATA_HALF, [TN_BF16] = CUDNN_DATA_BFLOAT16, [TN_F32] = CUDNN_DATA_FLOAT};
     const tn_convolution_tensor *tensor = &self->posed.tensors[part];
-    tn_dnn_layout layout = {types[tensor->dtype],
+    tn_dnn_layout layout = {tensor->dtype == TN_F32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_BFLOAT16,
                             {tensor->shape[TN_AXIS_OUTER], tensor->shape[TN_AXIS_CHANNEL]},
                             {tensor->strides[TN_AXIS_OUTER], 1}};
     layout.shape[part != TN_FILTER] *= tensor->shape[TN_AXIS_GROUP];
@@ -282,13 +289,14 @@ static tn_dnn_demands demands_of(const staging *self, const tn_backend_device *d
 
 static char *key_of(const staging *self, const tn_dnn_demands *demands, size_t version) {
     tn_writer key = {0};
-    tn_write(&key, "cuDNN %zu convolution: part %d, type %d, notes %#x but %#x, measured %d",
-             version, self->posed.written, self->posed.tensors[TN_IMAGE].dtype,
-             demands->wanted_notes, demands->unwanted_notes, demands->is_measured);
+    tn_write(&key, "cuDNN %zu convolution: part %d, notes %#x but %#x, measured %d", version,
+             self->posed.written, demands->wanted_notes, demands->unwanted_notes,
+             demands->is_measured);
     for (tn_convolution_part part = 0; part < TN_CONVOLUTION_PARTS; part++) {
         const tn_argument *start = &self->regions[part].start;
         const tn_dnn_layout layout = layout_of(self, part);
-        tn_write(&key, "; %d:%d+%" PRId64, start->kind, start->index, (int64_t)start->value);
+        tn_write(&key, "; type %d at %d:%d+%" PRId64, layout.type, start->kind, start->index,
+                 (int64_t)start->value);
         for (int axis = 0; axis < 5; axis++) {
             tn_write(&key, " %" PRId64, layout.shape[axis]);
         }
@@ -352,10 +360,15 @@ static bool try_adding(tn_cuda_work *work, staging *self, size_t version, bool i
     return true;
 }
 
+/* The tensor cores' engines for f16 store 0 in place of minus infinity. */
+bool tn_dnn_may_convolve(const tn_backend_device *device, const tn_call *call) {
+    const tn_dtype dtype = call->operands[0]->dtype;
+    return dtype != TN_F16 && call->results[0]->dtype == dtype && tn_dnn_is_present(device);
+}
+
 bool tn_dnn_add_convolution(tn_cuda_work *work, const tn_call *call) {
     staging self = {.call = call};
-    if (call->results[0]->dtype != call->operands[0]->dtype ||
-        !tn_convolution_parse(call, &self.given)) {
+    if (!tn_dnn_may_convolve(work->device, call) || !tn_convolution_parse(call, &self.given)) {
         return false;
     }
     const size_t version = tn_dnn_start(work->device);

@@ -43,7 +43,8 @@ void tn_convolution_add_tiled(tn_template *stages, const tn_call *call,
 
 /* Follows a kernel that has solved tn_convolution_parse's problem, and makes its infinities and
  * NaNs those of the call, whichever zeros of the call it has skipped. It may also have
- * multiplied one group by zeros in place of another's weights. */
+ * multiplied one group by zeros in place of another's weights, or filled up the filter of a
+ * strided input gradient with zeros. */
 void tn_convolution_add_mending(tn_template *stages, const tn_call *call);
 
 /* ---- For those kernels ---- */

@@ -29,12 +29,22 @@ static void add_pass(tn_template *stages, const tn_call *call, bool recomputes) 
     tn_template_add_stage(stages, text, "mending", THREADS, tn_divide_up(vectors / width, THREADS));
 }
 
+static bool may_have_other_zeros(const tn_convolution_problem *problem) {
+    const tn_convolution_tensor *image = &problem->tensors[TN_IMAGE];
+    for (int i = 0; problem->written == TN_IMAGE && i < TN_CONVOLUTION_SPATIAL; i++) {
+        if (problem->windows[i].stride > 1) {
+            return true;
+        }
+    }
+    /* The weight gradient of a transposed convolution pads the other operand than its call does. */
+    return image->shape[TN_AXIS_GROUP] > 1 ||
+           (problem->written == TN_FILTER && image->operand == 1);
+}
+
 void tn_convolution_add_mending(tn_template *stages, const tn_call *call) {
     tn_convolution_problem problem;
     tn_convolution_parse(call, &problem);
-    /* The weight gradient of a transposed convolution pads the other operand than its call does. */
-    const tn_convolution_tensor *image = &problem.tensors[TN_IMAGE];
-    if ((problem.written == TN_FILTER && image->operand == 1) || image->shape[TN_AXIS_GROUP] > 1) {
+    if (may_have_other_zeros(&problem)) {
         add_pass(stages, call, true);
     }
     if (problem.has_zeros) {

@@ -1,6 +1,8 @@
 /* cuDNN's convolutions as its manual defines them, in a version too old for attention. It is as
  * awkward as the library may be: the engine that it offers first is wrong and has a note that says
- * so, it skips the padding of groups, only its forward pass takes uneven padding, and none f16. */
+ * so, it skips the padding of groups, and only its forward pass takes uneven padding. With no note,
+ * it is wrong in f16 and for weight gradients in bf16, and a strided input gradient has taps of 0.
+ */
 #include "tests/backends/standin/standin.h"
 
 #include <cudnn_graph.h>
@@ -160,8 +162,7 @@ static bool is_supported(const convolution *call) {
             return false;
         }
     }
-    return tensors[IMAGE].type != CUDNN_DATA_HALF &&
-           tensors[RESPONSE].shape[1] == tensors[FILTER].shape[0];
+    return tensors[RESPONSE].shape[1] == tensors[FILTER].shape[0];
 }
 
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
@@ -276,6 +277,7 @@ static void add_products(const convolution *call, int64_t number, double *const 
                 weights[c] += x * *y;
             } else {
                 numbers[IMAGE][first + c] += *y * weights[c];
+                numbers[IMAGE][c] += call->strides[2] > 1 ? *y * 0 : 0;
             }
         }
     }
@@ -306,7 +308,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                   cudnnBackendDescriptor_t variantPack) {
     const record *plan = executionPlan;
     convolution call = read_operation(plan->operation, variantPack);
-    call.is_wrong = plan->engine == 0;
+    call.is_wrong = plan->engine == 0 || call.tensors[IMAGE].type == CUDNN_DATA_HALF ||
+                    (call.written == FILTER && call.tensors[FILTER].type != CUDNN_DATA_FLOAT);
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     ((__typeof__(standin_submit) *)dlsym(driver, "standin_submit"))(run_convolution, &call,
                                                                     sizeof call);
