@@ -7,8 +7,8 @@
 enum {
     LAST = TN_CONVOLUTION_AXES - 1,
     THREADS = 128,
-    THREADS_PER_UNIT = 768,
-    LONGEST_SPAN = 8,
+    THREADS_PER_UNIT = 512,
+    LONGEST_SPAN = 14,
     LONGEST_CHUNK = 9,
     MOST_NARROW_PAIRS = 4, /* of a channel and a feature */
     LONGEST_WALK = 4096,
