@@ -94,6 +94,12 @@ static bool combine_ramps(const search *self, const tn_node *node, const formula
     if (op == TN_OP_COMPARE) {
         return compare_ramps((tn_direction)tn_node_int(node, "direction"), &x[0], &x[1], out);
     }
+    if (op == TN_OP_MULTIPLY) {
+        /* PyTorch's `arange` multiplies an iota by its step. */
+        const size_t step = is_flat(&x[1]);
+        *out = x[!step];
+        return is_flat(&x[step]) && x[step].sides[0] == 1 && x[step].sides[1] == 1;
+    }
     const double sign = op == TN_OP_SUBTRACT ? -1 : 1;
     for (int i = 0; i < 2; i++) {
         out->slopes[i] = x[0].slopes[i] + sign * x[1].slopes[i];

@@ -129,7 +129,7 @@ static tn_value seen_keys(const recording *at) {
     tn_value key = tn_iota(at->graph, TN_I32, TN_SHAPE(TOKENS), 0);
     switch (at->program->hides) {
     case IOTAS:
-        return tn_not(tn_compare(tn_add_scalar(query, 1), TN_LE, key));
+        return tn_not(tn_compare(tn_add_scalar(query, 1), TN_LE, tn_mul(key, tn_ones_like(key))));
     case WINDOW:
         return tn_compare(tn_add_scalar(query, 1), TN_GE, key);
     case IOTAS_AND_MASK:
