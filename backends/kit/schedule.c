@@ -195,7 +195,8 @@ static bool computes_per_row(const tn_nest *nest) {
 }
 
 static int64_t parts_to_shorten(const tn_dialect *dialect, const tn_schedule *schedule) {
-    int64_t longest = (int64_t)dialect->longest_walk * schedule->lanes * schedule->slots;
+    int64_t longest =
+        (int64_t)dialect->longest_walk * schedule->lanes * smaller(schedule->slots, 4);
     return longest ? tn_divide_up(schedule->row_vectors, longest) : 1;
 }
 
