@@ -9,12 +9,12 @@ VULKAN_KERNELS = \
 	backends/vulkan/kernels/attention_tiles.glsl \
 	backends/vulkan/kernels/constants.glsl \
 	backends/vulkan/kernels/convolution.glsl \
-	backends/vulkan/kernels/convolution_pass.glsl \
 	backends/vulkan/kernels/convolution_runs.glsl \
 	backends/vulkan/kernels/cooperative.glsl \
 	backends/vulkan/kernels/elements.glsl \
 	backends/vulkan/kernels/functions.glsl \
 	backends/vulkan/kernels/multiply.glsl \
+	backends/vulkan/kernels/packing.glsl \
 	backends/vulkan/kernels/parts.glsl \
 	backends/vulkan/kernels/prelude.glsl \
 	backends/vulkan/kernels/product.glsl \
@@ -34,6 +34,7 @@ backends_vulkan_libstages_la_SOURCES = \
 	backends/vulkan/kernels/attention.c \
 	backends/vulkan/kernels/convolution.c \
 	backends/vulkan/kernels/duration.c backends/vulkan/kernels/duration.h \
+	backends/vulkan/kernels/packing.c backends/vulkan/kernels/packing.h \
 	backends/vulkan/kernels/product.c \
 	backends/vulkan/kernels/rows.c \
 	backends/vulkan/kernels/shader.c backends/vulkan/kernels/shader.h \

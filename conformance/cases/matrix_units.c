@@ -172,6 +172,16 @@ static void tf32_product(conform_trial *trial) {
     output_op(trial, loose_product(a, b));
 }
 
+/* No line is aligned, and each element is used often enough to be copied to one that is. */
+static void odd_product(conform_trial *trial) {
+    bool is_turned = trial->origin->parameter;
+    tn_value a = is_turned ? tn_swap_axes(conform_within(trial, 2, TN_SHAPE(2, 37, 257)), 1, 2)
+                           : conform_within(trial, 2, TN_SHAPE(2, 257, 37));
+    tn_value b = is_turned ? tn_swap_axes(conform_within(trial, 2, TN_SHAPE(2, 259, 37)), 1, 2)
+                           : conform_within(trial, 2, TN_SHAPE(2, 37, 259));
+    output_op(trial, trial->sampler.dtype == TN_F32 ? loose_product(a, b) : tn_matmul(a, b));
+}
+
 /* TF32 has the range of f32. Each sum has one term, so that no other hides its error. */
 static void tf32_range(conform_trial *trial) {
     enum { SIDE = 8 };
@@ -194,6 +204,12 @@ void conform_add_matrix_unit_cases(conform_catalog *catalog) {
             conform_case entry = {
                 .dtype = dtype, .parameter = (int64_t)i, .is_quick = true, .build = convolution};
             conform_catalog_add(catalog, entry, "corner/matrix_units/%s/%s", forms[i].name,
+                                tn_dtype_name(dtype));
+        }
+        for (int64_t which = 0; which < 2; which++) {
+            conform_case entry = {
+                .dtype = dtype, .parameter = which, .is_quick = true, .build = odd_product};
+            conform_catalog_add(catalog, entry, "corner/matrix_units/odd_product_%d/%s", (int)which,
                                 tn_dtype_name(dtype));
         }
     }

@@ -1,9 +1,8 @@
 /* Convolution on cooperative matrices: which axes its runs lie along, which operands have to be
  * packed for that, and the numbers that convolution.glsl needs. */
 #include "backends/kit/convolution.h"
-#include "backends/vulkan/kernels/tiling.h"
+#include "backends/vulkan/kernels/packing.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -13,22 +12,14 @@ static const char convolution_text[] = {
 static const char runs_text[] = {
 #include "backends/vulkan/kernels/convolution_runs.glsl.inc"
 };
-static const char pass_text[] = {
-#include "backends/vulkan/kernels/convolution_pass.glsl.inc"
-};
 
 enum {
-    RUN = 8,
     SPATIAL = TN_CONVOLUTION_SPATIAL,
-    OTHER_AXES = TN_CONVOLUTION_AXES - 1,
+    OTHER_AXES = TN_VK_LINE_AXES,
     /* With fewer in a group, a direct kernel does better. */
     LEAST_GROUP_FEATURES = 4,
     MOST_SPREAD = 64,
     MOST_PLACE = 1 << 29,
-    VERDICT_COUNT = 128,
-    PASS_WORKGROUP = 256,
-    /* Lines whose elements fill a sector of the cache together. */
-    PACKED_NEIGHBOURS = 16,
 };
 
 /* An operand as the product reads it. */
@@ -54,10 +45,6 @@ typedef struct convolution {
 } convolution;
 
 /* ---- Layouts ---- */
-
-static int64_t whole_runs(int64_t extent) {
-    return tn_vk_divide_up(extent, RUN) * RUN;
-}
 
 static int64_t element_count(const tn_convolution_tensor *tensor) {
     const int64_t *shape = tensor->shape;
@@ -110,7 +97,7 @@ static tn_argument base_of(const tn_convolution_tensor *tensor) {
 static source source_along(const tn_call *call, const tn_convolution_tensor *given, int axis) {
     source made = {.given = *given,
                    .axis = axis,
-                   .is_packed = !in_vectors(call, given, axis, RUN),
+                   .is_packed = !in_vectors(call, given, axis, TN_VK_RUN),
                    .read = *given,
                    .base = base_of(given)};
     if (!made.is_packed) {
@@ -118,7 +105,7 @@ static source source_along(const tn_call *call, const tn_convolution_tensor *giv
     }
     int order[OTHER_AXES];
     order_others(given, axis, order);
-    int64_t stride = made.read.shape[axis] = whole_runs(given->shape[axis]);
+    int64_t stride = made.read.shape[axis] = tn_vk_whole_runs(given->shape[axis]);
     made.read.strides[axis] = 1;
     for (int i = OTHER_AXES; i-- > 0;) {
         made.read.strides[order[i]] = given->shape[order[i]] > 1 ? stride : 0;
@@ -230,45 +217,19 @@ bool tn_vk_supports_convolution(const tn_vk_traits *traits, const tn_call *call)
 
 /* ---- Numbers ---- */
 
-/* Numbers are part of a kernel's text, so that it divides by constants, unless extents vary. */
-typedef struct numbering {
-    tn_vk_builder *builder;
-    tn_vk_arguments *arguments;
-    bool is_literal;
-} numbering;
-
-static numbering numbering_for(tn_vk_builder *builder, const convolution *self,
-                               tn_vk_arguments *arguments) {
-    return (numbering){builder, arguments, !(self->call->flags & TN_CALL_EXTENTS_VARY)};
-}
-
-static void define_list(const numbering *to, const char *name, const char *type,
-                        const int64_t *values, int count) {
-    tn_writer *text = &to->builder->definitions;
-    tn_write(text, "#define %s %s(", name, type);
-    for (int i = 0; i < count; i++) {
-        if (to->is_literal) {
-            tn_write(text, "%" PRId64, values[i]);
-        } else {
-            tn_write(text, "int(ARGUMENT(%zu))", to->arguments->count);
-            to->arguments->items[to->arguments->count++] = tn_vk_value(values[i]);
-        }
-        tn_write(text, "%s", i + 1 < count ? ", " : ")\n");
-    }
-}
-
-static void define_int(const numbering *to, const char *name, int64_t value) {
-    define_list(to, name, "int", &value, 1);
+static bool extents_vary(const convolution *self) {
+    return self->call->flags & TN_CALL_EXTENTS_VARY;
 }
 
 /* A tensor's extents or strides on the spatial axes, and then on `axis`. */
-static void define_digits(const numbering *to, const char *name, const int64_t *of_axes, int axis) {
+static void define_digits(const tn_vk_numbering *to, const char *name, const int64_t *of_axes,
+                          int axis) {
     const int64_t *spatial = of_axes + TN_AXIS_SPATIAL;
-    define_list(to, name, "ivec4", (int64_t[]){spatial[0], spatial[1], spatial[2], of_axes[axis]},
-                SPATIAL + 1);
+    tn_vk_number_list(to, name, "ivec4",
+                      (int64_t[]){spatial[0], spatial[1], spatial[2], of_axes[axis]}, SPATIAL + 1);
 }
 
-static void define_windows(const numbering *to, const convolution *self) {
+static void define_windows(const tn_vk_numbering *to, const convolution *self) {
     enum { STRIDE, DILATION, SPREAD, LEAD, START, IS_PADDED, LIST_COUNT };
     static const char *const names[] = {"STRIDE", "DILATION", "SPREAD",
                                         "LEAD",   "START",    "IS_PADDED"};
@@ -282,57 +243,57 @@ static void define_windows(const numbering *to, const convolution *self) {
         lists[START][i] = lists[LEAD][i] * window->spread - window->low;
         lists[IS_PADDED][i] = window->low > 0 || window->high > 0 || window->spread > 1;
     }
-    numbering literal = {.builder = to->builder, .is_literal = true};
+    tn_vk_numbering literal = {.builder = to->builder, .is_literal = true};
     for (int list = 0; list < LIST_COUNT; list++) {
-        define_list(list == LEAD || list == START ? to : &literal, names[list], "ivec3",
-                    lists[list], SPATIAL);
+        tn_vk_number_list(list == LEAD || list == START ? to : &literal, names[list], "ivec3",
+                          lists[list], SPATIAL);
     }
-    define_list(&literal, "PERIOD", "ivec3", self->periods, SPATIAL);
-    define_list(&literal, "TAP_STEP", "ivec3", self->tap_steps, SPATIAL);
-    define_list(to, "POSITIONS", "ivec3", self->positions, SPATIAL);
-    define_list(to, "TAPS", "ivec3", self->filter.given.shape + TN_AXIS_SPATIAL, SPATIAL);
+    tn_vk_number_list(&literal, "PERIOD", "ivec3", self->periods, SPATIAL);
+    tn_vk_number_list(&literal, "TAP_STEP", "ivec3", self->tap_steps, SPATIAL);
+    tn_vk_number_list(to, "POSITIONS", "ivec3", self->positions, SPATIAL);
+    tn_vk_number_list(to, "TAPS", "ivec3", self->filter.given.shape + TN_AXIS_SPATIAL, SPATIAL);
 }
 
-static void define_tensors(const numbering *to, const convolution *self) {
+static void define_tensors(const tn_vk_numbering *to, const convolution *self) {
     const tn_convolution_tensor *image = &self->image.read;
     const tn_convolution_tensor *filter = &self->filter.read;
     const tn_convolution_tensor *result = &self->problem.tensors[TN_RESPONSE];
     tn_vk_pass(to->builder, to->arguments, "IMAGE", "u64", self->image.base);
-    define_int(to, "OUTERS", image->shape[TN_AXIS_OUTER]);
-    define_int(to, "CHANNELS", image->shape[TN_AXIS_CHANNEL]);
-    define_list(to, "IMAGE_EXTENTS", "ivec3", image->shape + TN_AXIS_SPATIAL, SPATIAL);
+    tn_vk_number(to, "OUTERS", image->shape[TN_AXIS_OUTER]);
+    tn_vk_number(to, "CHANNELS", image->shape[TN_AXIS_CHANNEL]);
+    tn_vk_number_list(to, "IMAGE_EXTENTS", "ivec3", image->shape + TN_AXIS_SPATIAL, SPATIAL);
     define_digits(to, "IMAGE_STEPS", image->strides, TN_AXIS_OUTER);
-    define_int(to, "IMAGE_GROUP_STEP", image->strides[TN_AXIS_GROUP]);
-    define_int(to, "IMAGE_CHANNEL_STEP", image->strides[TN_AXIS_CHANNEL]);
+    tn_vk_number(to, "IMAGE_GROUP_STEP", image->strides[TN_AXIS_GROUP]);
+    tn_vk_number(to, "IMAGE_CHANNEL_STEP", image->strides[TN_AXIS_CHANNEL]);
 
     tn_vk_pass(to->builder, to->arguments, "FILTER", "u64", self->filter.base);
-    define_int(to, "FILTER_CHANNELS", filter->shape[TN_AXIS_CHANNEL]);
+    tn_vk_number(to, "FILTER_CHANNELS", filter->shape[TN_AXIS_CHANNEL]);
     define_digits(to, "FILTER_STEPS", filter->strides, TN_AXIS_CHANNEL);
-    define_int(to, "FILTER_GROUP_STEP", filter->strides[TN_AXIS_GROUP]);
-    define_int(to, "FILTER_FEATURE_STEP", filter->strides[TN_AXIS_OUTER]);
+    tn_vk_number(to, "FILTER_GROUP_STEP", filter->strides[TN_AXIS_GROUP]);
+    tn_vk_number(to, "FILTER_FEATURE_STEP", filter->strides[TN_AXIS_OUTER]);
 
     tn_vk_pass(to->builder, to->arguments, "RESULT", "u64", base_of(result));
     define_digits(to, "RESULT_EXTENTS", result->shape, TN_AXIS_OUTER);
     define_digits(to, "RESULT_STEPS", result->strides, TN_AXIS_OUTER);
-    define_int(to, "RESULT_GROUP_STEP", result->strides[TN_AXIS_GROUP]);
-    define_int(to, "RESULT_FEATURE_STEP", result->strides[TN_AXIS_CHANNEL]);
+    tn_vk_number(to, "RESULT_GROUP_STEP", result->strides[TN_AXIS_GROUP]);
+    tn_vk_number(to, "RESULT_FEATURE_STEP", result->strides[TN_AXIS_CHANNEL]);
 }
 
 static void define_convolution(tn_vk_builder *builder, const void *context,
                                tn_vk_arguments *arguments) {
     const convolution *self = context;
     const tn_vk_sums *sums = &self->tiling.sums;
-    const numbering to = numbering_for(builder, self, arguments);
-    define_list(&to, "BATCHES", "uint", &sums->batches, 1);
-    define_list(&to, "ROWS", "uint", &sums->rows, 1);
-    define_list(&to, "COLUMNS", "uint", &sums->columns, 1);
+    const tn_vk_numbering to = {builder, arguments, !extents_vary(self)};
+    tn_vk_number_list(&to, "BATCHES", "uint", &sums->batches, 1);
+    tn_vk_number_list(&to, "ROWS", "uint", &sums->rows, 1);
+    tn_vk_number_list(&to, "COLUMNS", "uint", &sums->columns, 1);
     define_windows(&to, self);
     define_tensors(&to, self);
     tn_vk_pass(builder, arguments, "VERDICTS", "u64", self->verdicts);
 
     const int64_t *image = self->image.read.shape;
     bool along_channels = self->image.axis == TN_AXIS_CHANNEL;
-    tn_vk_define(builder, "VERDICT_COUNT", VERDICT_COUNT);
+    tn_vk_define(builder, "VERDICT_COUNT", TN_VK_VERDICT_COUNT);
     tn_vk_define(builder, "RESULT_TYPE", self->problem.tensors[TN_RESPONSE].dtype);
     tn_vk_define(builder, "LEFT_ALONG_K", along_channels);
     tn_vk_define(builder, "RIGHT_ALONG_K", self->filter.axis == TN_AXIS_CHANNEL);
@@ -352,49 +313,20 @@ static void define_convolution(tn_vk_builder *builder, const void *context,
 /* Packs the operand if it has to be, and inspects it if asked to. */
 static void add_pass(tn_vk_builder *builder, const convolution *self, source *operand,
                      bool inspects) {
-    if (!operand->is_packed && !inspects) {
-        return;
-    }
     const tn_convolution_tensor *given = &operand->given;
-    int64_t elements = element_count(&operand->read);
-    if (operand->is_packed) {
-        operand->base =
-            tn_vk_take_scratch(builder, (uint64_t)elements * tn_dtype_size(given->dtype));
-    }
+    tn_vk_lines lines = {.base = operand->base,
+                         .dtype = given->dtype,
+                         .length = given->shape[operand->axis],
+                         .step = given->strides[operand->axis],
+                         .extents_vary = extents_vary(self)};
     int order[OTHER_AXES];
     order_others(given, operand->axis, order);
-    int64_t extents[OTHER_AXES];
-    int64_t steps[OTHER_AXES];
     for (int i = 0; i < OTHER_AXES; i++) {
-        extents[i] = given->shape[order[i]];
-        steps[i] = given->strides[order[i]];
+        lines.extents[i] = given->shape[order[i]];
+        lines.steps[i] = given->strides[order[i]];
     }
-    tn_vk_arguments arguments = {0};
-    const numbering to = numbering_for(builder, self, &arguments);
-    tn_vk_pass(builder, &arguments, "SOURCE", "u64", base_of(given));
-    tn_vk_pass(builder, &arguments, "PACKED", "u64", operand->base);
-    tn_vk_pass(builder, &arguments, "VERDICTS", "u64", self->verdicts);
-    define_list(&to, "EXTENTS", "int[]", extents, OTHER_AXES);
-    define_list(&to, "STEPS", "int[]", steps, OTHER_AXES);
-    define_int(&to, "LINE_COUNT", element_count(given) / given->shape[operand->axis]);
-    define_int(&to, "LENGTH", given->shape[operand->axis]);
-    define_int(&to, "STEP", given->strides[operand->axis]);
-    bool transposes = llabs(steps[OTHER_AXES - 1]) < llabs(given->strides[operand->axis]);
-    tn_vk_define(builder, "NEIGHBOURS", transposes ? PACKED_NEIGHBOURS : 1);
-    tn_vk_define(builder, "PACKS", operand->is_packed);
-    tn_vk_define(builder, "INSPECTS", inspects);
-    int64_t workgroups = inspects ? VERDICT_COUNT : tn_vk_divide_up(elements / RUN, PASS_WORKGROUP);
-    tn_vk_add_stage(builder,
-                    &(tn_vk_stage_plan){
-                        .texts = {tn_vk_runs_text, pass_text},
-                        .dtype = given->dtype,
-                        .schedule = TN_VK_SIDE_PASS,
-                        .workgroup_size =
-                            inspects ? builder->language->traits.largest_workgroup : PASS_WORKGROUP,
-                        .workgroups = (uint64_t)workgroups,
-                        .arguments = arguments.items,
-                        .argument_count = arguments.count,
-                    });
+    operand->base =
+        tn_vk_add_pass(builder, &lines, operand->is_packed, inspects ? &self->verdicts : NULL);
 }
 
 /* The axis of the result along which neighbouring rows lie. */
@@ -410,7 +342,7 @@ void tn_vk_build_convolution(tn_vk_builder *builder, const tn_call *call) {
     convolution self;
     plan(&builder->language->traits, call, &self);
     if (self.has_phases) {
-        self.verdicts = tn_vk_take_scratch(builder, VERDICT_COUNT * sizeof(uint32_t));
+        self.verdicts = tn_vk_take_scratch(builder, TN_VK_VERDICT_COUNT * sizeof(uint32_t));
     }
     add_pass(builder, &self, &self.image, false);
     add_pass(builder, &self, &self.filter, self.has_phases);

@@ -1,5 +1,5 @@
 /* A product's operands as its kernels see them. */
-#include "backends/vulkan/kernels/tiling.h"
+#include "backends/vulkan/kernels/packing.h"
 
 #include <stdlib.h>
 
@@ -11,6 +11,12 @@ static const char tiled_text[] = {
 };
 static const char runs_text[] = {
 #include "backends/vulkan/kernels/product_runs.glsl.inc"
+};
+
+enum {
+    /* A packed copy pays if each element meets this many of the other operand. */
+    USES_WORTH_PACKING = 256,
+    MOST_PACKED = 1 << 29,
 };
 
 /* An operand as [batch, outer, k], or the result or addend as [batch, row, column]. */
@@ -98,6 +104,37 @@ static bool runs_along_k(const matrix *operand) {
     return outer == 0 || (k != 0 && k <= outer);
 }
 
+/* Replaces an operand that would be fetched element by element, for many tiles, by a packed copy.
+ */
+static void pack_if_worthwhile(tn_vk_builder *builder, const tn_call *call, int64_t uses,
+                               matrix *operand) {
+    int along = runs_along_k(operand) ? 2 : 1;
+    int across = 3 - along;
+    int64_t batches = operand->strides[0] == 0 ? 1 : operand->shape[0];
+    int64_t pitch = tn_vk_whole_runs(operand->shape[along]);
+    double reach = 0;
+    for (int axis = 0; axis < 3; axis++) {
+        reach += (double)operand->shape[axis] * (double)llabs(operand->strides[axis]);
+    }
+    if (in_vectors(operand, along, TN_VK_RUN) || uses < USES_WORTH_PACKING || reach > INT32_MAX ||
+        (double)batches * (double)operand->shape[across] * (double)pitch > MOST_PACKED) {
+        return;
+    }
+    tn_vk_lines lines = {.base = operand->base,
+                         .dtype = operand->dtype,
+                         .extents = {1, 1, 1, batches, operand->shape[across]},
+                         .steps = {0, 0, 0, operand->strides[0], operand->strides[across]},
+                         .length = operand->shape[along],
+                         .step = operand->strides[along],
+                         .extents_vary = call->flags & TN_CALL_EXTENTS_VARY};
+    operand->base = tn_vk_add_pass(builder, &lines, true, NULL);
+    operand->alignment = 16;
+    operand->shape[along] = pitch;
+    operand->strides[along] = 1;
+    operand->strides[across] = pitch;
+    operand->strides[0] = batches > 1 ? operand->shape[across] * pitch : 0;
+}
+
 static void define_operand(tn_vk_builder *builder, const char *side, const matrix *operand,
                            int64_t run) {
     bool along_k = runs_along_k(operand);
@@ -130,7 +167,11 @@ static void define_product(tn_vk_builder *builder, const void *context,
 void tn_vk_build_product(tn_vk_builder *builder, const tn_call *call) {
     product work = product_of(call);
     tn_vk_tiling tiling = tn_vk_choose_tiling(&builder->language->traits, &work.sums);
-    work.run = tiling.matrix ? 8 : 4;
+    work.run = tiling.matrix ? TN_VK_RUN : 4;
+    if (tiling.matrix) {
+        pack_if_worthwhile(builder, call, work.sums.columns, &work.left);
+        pack_if_worthwhile(builder, call, work.sums.rows, &work.right);
+    }
     tn_vk_add_tiled_stages(
         builder, &tiling,
         &(tn_vk_tiled_op){

@@ -20,7 +20,7 @@ struct Operand {
     Matrix matrix;
     uint extent;
     bool along_k;   /* threads fetch runs along k, rather than along the outer axis */
-    bool in_vectors; /* a run is contiguous and aligned, and never crosses the edge */
+    bool in_vectors; /* a run is contiguous and aligned, with zeros past the edge */
 };
 
 #define LEFT(batch) Operand(MATRIX(0, batch), ROWS, bool(LEFT_ALONG_K), bool(LEFT_IN_VECTORS))
@@ -35,7 +35,7 @@ u64 vector_address(Operand operand, uint outer, uint k, uint length) {
     } else {
         matrix.outer_stride = u64(size_of(TYPE));
     }
-    return address_in(matrix, min(outer, operand.extent - (operand.along_k ? 1u : length)), k);
+    return address_in(matrix, min(outer, (operand.extent - 1u) & (operand.along_k ? ~0u : -length)), k);
 }
 
 /* The bits of element `i` of such a run, or 0 past the end of the sum. */

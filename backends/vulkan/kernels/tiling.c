@@ -1,5 +1,6 @@
 #include "backends/vulkan/kernels/tiling.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 const char tn_vk_runs_text[] = {
@@ -197,6 +198,25 @@ void tn_vk_pass(tn_vk_builder *builder, tn_vk_arguments *arguments, const char *
                 const char *type, tn_argument argument) {
     tn_write(&builder->definitions, "#define %s %s(ARGUMENT(%zu))\n", name, type, arguments->count);
     arguments->items[arguments->count++] = argument;
+}
+
+void tn_vk_number_list(const tn_vk_numbering *to, const char *name, const char *type,
+                       const int64_t *values, int count) {
+    tn_writer *text = &to->builder->definitions;
+    tn_write(text, "#define %s %s(", name, type);
+    for (int i = 0; i < count; i++) {
+        if (to->is_literal) {
+            tn_write(text, "%" PRId64, values[i]);
+        } else {
+            tn_write(text, "int(ARGUMENT(%zu))", to->arguments->count);
+            to->arguments->items[to->arguments->count++] = tn_vk_value(values[i]);
+        }
+        tn_write(text, "%s", i + 1 < count ? ", " : ")\n");
+    }
+}
+
+void tn_vk_number(const tn_vk_numbering *to, const char *name, int64_t value) {
+    tn_vk_number_list(to, name, "int", &value, 1);
 }
 
 tn_argument tn_vk_take_scratch(tn_vk_builder *builder, uint64_t bytes) {

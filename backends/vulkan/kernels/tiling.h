@@ -41,6 +41,19 @@ typedef struct tn_vk_arguments {
 /* Defines `name` as a new argument, converted to the GLSL `type`. */
 void tn_vk_pass(tn_vk_builder *builder, tn_vk_arguments *arguments, const char *name,
                 const char *type, tn_argument argument);
+
+/* Numbers that are part of a kernel's text, so that it divides by constants, or else arguments. */
+typedef struct tn_vk_numbering {
+    tn_vk_builder *builder;
+    tn_vk_arguments *arguments;
+    bool is_literal;
+} tn_vk_numbering;
+
+/* These define `name` as an int, or as the GLSL `type` made of ints. */
+void tn_vk_number(const tn_vk_numbering *to, const char *name, int64_t value);
+void tn_vk_number_list(const tn_vk_numbering *to, const char *name, const char *type,
+                       const int64_t *values, int count);
+
 /* Room after what the call's stages have taken so far. */
 tn_argument tn_vk_take_scratch(tn_vk_builder *builder, uint64_t bytes);
 

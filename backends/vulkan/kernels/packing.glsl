@@ -1,4 +1,4 @@
-/* One pass over an operand of a convolution, run by run. Runs lie along an axis of LENGTH elements
+/* One pass over an operand, run by run. Runs lie along an axis of LENGTH elements
  * that are STEP apart, and the other five axes form LINE_COUNT lines.
  *
  * If PACKS, it copies the lines to PACKED, padded with zeros to whole runs. If INSPECTS, each
