@@ -15,6 +15,7 @@
 #define MEETS(i) PLACE(i, point_##i, tap_##i)
 #define MEETS_ELEMENT                                                                              \
     (IS_ELEMENT(0, MEETS(0)) && IS_ELEMENT(1, MEETS(1)) && IS_ELEMENT(2, MEETS(2)))
+#define IMAGE_OFFSET(i) ((IS_ELEMENT(i, MEETS(i)) ? MEETS(i) : 0) / SPREAD_##i * IMAGE_STEP_##i)
 
 #define FILTER_AT(channel)                                                                         \
     (feature * FILTER_OUTER + group * FILTER_GROUP + (channel)*FILTER_CHANNEL +                    \
@@ -47,13 +48,11 @@ KERNEL {
             uint number = uint(term);
             TAKE_TAP(number);
             int channel = int(number);
-            uvec4 pixel = NO_BITS;
-            if (MEETS_ELEMENT) {
-                pixel = image_fetch(batch * IMAGE_OUTER + group * IMAGE_GROUP +
-                                    channel * IMAGE_CHANNEL + MEETS(0) / SPREAD_0 * IMAGE_STEP_0 +
-                                    MEETS(1) / SPREAD_1 * IMAGE_STEP_1 +
-                                    MEETS(2) / SPREAD_2 * IMAGE_STEP_2);
-            }
+            /* No branch: NVRTC 13.0 crashes on one that is the same for every term. */
+            int place = batch * IMAGE_OUTER + group * IMAGE_GROUP + channel * IMAGE_CHANNEL +
+                        IMAGE_OFFSET(0) + IMAGE_OFFSET(1) + IMAGE_OFFSET(2);
+            uvec4 pixel = image_fetch(place);
+            pixel = MEETS_ELEMENT ? pixel : NO_BITS;
             uvec4 weight = filter_fetch(FILTER_AT(channel));
             UNROLL for (int e = 0; e < WIDTH; e++) {
                 if ((doubts >> e & 1u) != 0u) {
