@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <tenon/autodiff.h>
 #include <tenon/io.h>
 
 static uint64_t value_bytes(tn_value value) {
@@ -58,6 +59,16 @@ static tn_value record_argument(tn_graph *graph, const tn_module *module, size_t
     return tn_input(graph, name, tn_module_argument_dtype(module, index), shape, rank);
 }
 
+/* A donation names a value, so a result that repeats an earlier one needs a value of its own. */
+static tn_value distinct_result(const tn_value *results, size_t index) {
+    for (size_t i = 0; i < index; i++) {
+        if (results[i] == results[index]) {
+            return tn_stop_gradient(results[index]);
+        }
+    }
+    return results[index];
+}
+
 /* `arguments` has room for the results too. */
 static tn_status compile_graph(PJRT_Executable *executable, const tn_module *module,
                                tn_graph *graph, tn_value *arguments) {
@@ -71,6 +82,7 @@ static tn_status compile_graph(PJRT_Executable *executable, const tn_module *mod
     for (size_t i = 0; i < executable->argument_count; i++) {
         int64_t alias = tn_module_argument_alias(module, i);
         if (alias >= 0) {
+            results[alias] = distinct_result(results, (size_t)alias);
             tn_donate(arguments[i], results[alias]);
             executable->is_donated[i] = true;
             executable->donated_bytes += value_bytes(arguments[i]);

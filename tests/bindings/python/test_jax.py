@@ -118,6 +118,12 @@ class Arrays(unittest.TestCase):
         for result, want in zip(rotate(*map(jnp.array, (a, b, c))), (b, c, a @ a), strict=True):
             assert_array_equal(result, want)
 
+    def test_two_donated_arguments_may_get_the_same_result(self) -> None:
+        twice = jax.jit(lambda a, b: (a - b,) * 2, donate_argnums=(0, 1))
+        first, second = twice(jnp.array(2 * MATRIX), jnp.array(MATRIX))
+        assert_array_equal(jax.jit(lambda x: -x, donate_argnums=0)(first), -MATRIX)
+        assert_array_equal(second, MATRIX)
+
     def test_a_copy_outlives_the_donation_of_its_original(self) -> None:
         original = jax.device_put(MATRIX)
         copy = jax.device_put(original, may_alias=False)
