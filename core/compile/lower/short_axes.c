@@ -30,15 +30,19 @@ static bool is_arithmetic(tn_value value) {
     return value->node->def->flags & TN_OP_ELEMENTWISE;
 }
 
+/* A square may come as x * x, whose operand is computed once. */
+static bool repeats_operand(const tn_node *node, size_t i) {
+    return i > 0 && node->operands[i] == node->operands[i - 1];
+}
+
 /* Whether the value is a little arithmetic on views that repeat their elements. */
 static bool is_pairwise(tn_value value, int64_t length, census *seen) {
     if (is_arithmetic(value)) {
         seen->ops += length;
         bool holds = seen->ops <= MOST_OPS;
         for (size_t i = 0; holds && i < value->node->operand_count; i++) {
-            /* A square may come as x * x, whose operand is computed once. */
-            bool is_repeated = i > 0 && value->node->operands[i] == value->node->operands[i - 1];
-            holds = is_repeated || is_pairwise(value->node->operands[i], length, seen);
+            holds = repeats_operand(value->node, i) ||
+                    is_pairwise(value->node->operands[i], length, seen);
         }
         return holds;
     }
@@ -84,7 +88,8 @@ static tn_value at_place(tn_lowering *lowering, tn_value value, int64_t place) {
     if (is_arithmetic(value)) {
         tn_value operands[3];
         for (size_t i = 0; i < node->operand_count; i++) {
-            operands[i] = at_place(lowering, node->operands[i], place);
+            operands[i] = repeats_operand(node, i) ? operands[i - 1]
+                                                   : at_place(lowering, node->operands[i], place);
         }
         return tn_lower_op(lowering, node->def->number, operands, node->operand_count, node->attrs,
                            node->attr_count);

@@ -458,6 +458,23 @@ START_TEST(a_long_chain_that_reads_one_scalar_often_is_one_kernel) {
 }
 END_TEST
 
+/* A pass that followed both operands of each square would never end. */
+START_TEST(a_short_axis_is_written_out_through_many_squarings) {
+    tn_device *device = test_device(test_backend(1));
+    tn_graph *graph = tn_graph_new();
+    tn_value point = test_value(graph, device, TN_F32, TN_SHAPE(2), TEST_DATA(1, 2));
+    tn_value rows = tn_add(tn_iota(graph, TN_F32, TN_SHAPE(200, 1, 2), 0), point);
+    tn_value x = tn_sign(tn_sub(rows, tn_reshape(rows, TN_SHAPE(200, 2))));
+    for (int i = 0; i < 40; i++) {
+        x = tn_mul(x, x);
+    }
+    tn_value total = tn_sum(tn_sum(x, TN_AXES(2), false), TN_ALL_AXES, false);
+    ck_value(device, total, 0, 200 * 199 * 2);
+    tn_graph_free(graph);
+    tn_device_release(device);
+}
+END_TEST
+
 /* Variable i starts as i + 1, and is `i` shorter than the first. It becomes twice the start of
  * itself or, in the second case, of the one before it. */
 START_TEST(batched_updates_read_old_values) {
@@ -508,6 +525,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, simplifying_keeps_signed_zero_and_nan);
     tcase_add_test(tests, interleaving_adds_each_tensor_to_the_others_fill);
     tcase_add_test(tests, a_long_chain_that_reads_one_scalar_often_is_one_kernel);
+    tcase_add_test(tests, a_short_axis_is_written_out_through_many_squarings);
     tcase_add_loop_test(tests, batched_updates_read_old_values, 0, 2);
     return suite;
 }
