@@ -12,6 +12,9 @@
 /* Bits of the attribute `optional`. */
 enum { HAS_MASK = 1 << 0, HAS_BIAS = 1 << 5 };
 enum { AXES = 4, MOST_OPERANDS = 8 };
+/* What a 16-bit bias that swallows the scores is multiplied by, if it is below the limit. */
+#define SWALLOWING_FACTOR 0x1p16
+#define SWALLOWING_LIMIT 0x1p100
 
 /* How the op has a piece. */
 typedef struct arrangement {
@@ -114,6 +117,23 @@ static uint64_t wanted_operands(const raising *self) {
     return wanted;
 }
 
+static double least_swallowing(tn_dtype sum) {
+    return sum == TN_F16 ? 0x1p15 : 0x1p13;
+}
+
+/* It grows as a bias of its size does in swallowing_as_much, so that the two keep their order. */
+static double fill_of(const tn_attention_match *match) {
+    for (const tn_bias_term *term = match->biases; term < match->biases + match->bias_count;
+         term++) {
+        const double size = fabs(match->fill / term->factor);
+        if (tn_dtype_is_half(term->dtype) && size >= least_swallowing(term->dtype) &&
+            size < SWALLOWING_LIMIT) {
+            return match->fill * SWALLOWING_FACTOR;
+        }
+    }
+    return match->fill;
+}
+
 static const tn_node *record_role(const raising *self, tn_role role, size_t operand_count) {
     const tn_attention_match *match = &self->match;
     const bool fills = match->is_causal || match->mask_count > 0;
@@ -125,7 +145,7 @@ static const tn_node *record_role(const raising *self, tn_role role, size_t oper
     };
     size_t count = 3;
     if (fills) {
-        attrs[count++] = TN_REAL("fill", match->fill);
+        attrs[count++] = TN_REAL("fill", fill_of(match));
     }
     if (match->is_safe) {
         attrs[count++] = TN_INT("safe", 1);
@@ -239,9 +259,9 @@ static tn_value mask_of(tn_rewriter *rewriter, const tn_attention_match *match) 
  * takes a larger number than in the 16 bits of this sum. */
 static tn_value swallowing_as_much(tn_value bias, tn_dtype sum) {
     tn_value size = tn_abs(bias);
-    tn_value swallows = tn_and(tn_compare_scalar(size, TN_GE, sum == TN_F16 ? 0x1p15 : 0x1p13),
-                               tn_compare_scalar(size, TN_LT, 0x1p100));
-    return tn_where(swallows, tn_scale(bias, 0x1p16), bias);
+    tn_value swallows = tn_and(tn_compare_scalar(size, TN_GE, least_swallowing(sum)),
+                               tn_compare_scalar(size, TN_LT, SWALLOWING_LIMIT));
+    return tn_where(swallows, tn_scale(bias, SWALLOWING_FACTOR), bias);
 }
 
 /* Added to a hidden key's -inf, a NaN or an infinity makes the whole row NaN. The op does not read

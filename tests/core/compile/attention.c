@@ -39,6 +39,7 @@ typedef struct program {
     bool mixes_up_values; /* the backward pass multiplies by the keys in their place */
     int spoiled;          /* this input has `flaw` as an element of the last token */
     double flaw;
+    double bias_offset;
 } program;
 
 typedef struct recording {
@@ -192,7 +193,9 @@ static tn_value input(const recording *at, int which) {
     const program *self = at->program;
     const tn_dtype dtype = self->dtype ? self->dtype : TN_F32;
     if (which == BIAS) {
-        return test_random(at->graph, at->device, dtype, TN_SHAPE(HEADS, TOKENS, TOKENS), 9);
+        return tn_add_scalar(
+            test_random(at->graph, at->device, dtype, TN_SHAPE(HEADS, TOKENS, TOKENS), 9),
+            self->bias_offset);
     }
     const int64_t heads = self->layout == GROUPED && (which == K || which == V) ? HEADS / 2 : HEADS;
     return test_random(at->graph, at->device, dtype, TN_SHAPE(BATCHES, TOKENS, heads, WIDTH),
@@ -335,6 +338,16 @@ START_TEST(a_hidden_row_stays_uniform_or_nan_or_zero) {
 }
 END_TEST
 
+START_TEST(a_low_16_bit_bias_keeps_its_order_with_the_fill) {
+    static const program programs[] = {
+        {.hides = IOTAS, .fill = -1e9, .dtype = TN_BF16, .has_bias = true, .bias_offset = -1e6},
+        {.hides = MASK, .fill = -1e9, .dtype = TN_BF16, .has_bias = true, .bias_offset = -1e9},
+        {.hides = IOTAS, .fill = -65504, .dtype = TN_F16, .has_bias = true, .bias_offset = -65504},
+    };
+    expect_raised(&programs[_i]);
+}
+END_TEST
+
 START_TEST(what_is_not_finite_spreads_as_before) {
     for (int operand = 0; operand < INPUTS; operand++) {
         program self = {EINSUM,
@@ -410,6 +423,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, every_layout_and_spelling_is_raised, 0, LAYOUTS);
     tcase_add_loop_test(tcase, only_a_triangle_is_causal, 0, HIDINGS);
     tcase_add_loop_test(tcase, a_hidden_row_stays_uniform_or_nan_or_zero, 0, 4);
+    tcase_add_loop_test(tcase, a_low_16_bit_bias_keeps_its_order_with_the_fill, 0, 3);
     tcase_add_loop_test(tcase, what_is_not_finite_spreads_as_before, NOTHING, IOTAS + 1);
     tcase_add_loop_test(tcase, what_the_op_does_not_give_stays, 0, 4);
     tcase_add_test(tcase, raising_can_be_turned_off);
