@@ -132,6 +132,10 @@ void tn_attention_plan_init(tn_attention_plan *out_plan, const tn_call *call, ui
         .verdicts = scratch,
         .notes = scratch + tn_inspection_verdict_bytes(&parts),
     };
+    /* A 16-bit result is too coarse for the f32 gradient of a bias, so every query is surveyed. */
+    if (views[TN_BIAS_GRADIENT] && views[TN_BIAS_GRADIENT]->dtype != dtype) {
+        out_plan->largest_trusted = -1;
+    }
     out_plan->last_pass = has_key_pass ? TN_KEY_PASS : out_plan->first_pass;
     uint64_t bytes_each = is_backward ? TN_ATTENTION_NOTE_BYTES : 0;
     if (call->role == TN_ROLE_PRIMAL && fills && tn_call_int(call, "causal")) {

@@ -215,6 +215,11 @@ static void swallow_scores(scene *at) {
     at->options.bias = tn_where(is_hidden, number(at, tn_value_dtype(bias), -0x1p100), bias);
 }
 
+/* Its gradient must then be finer than a 16-bit result can make it. */
+static void widen_bias(scene *at) {
+    at->options.bias = tn_convert(at->options.bias, TN_F32);
+}
+
 static void change_nothing(scene *at) {
     (void)at;
 }
@@ -337,6 +342,7 @@ static const form forms[] = {
     {"bias/long", change_nothing, NOTHING, {1, 20, 270, 8, 1}, F32 | F16, 0, LEARNED_BIAS},
     {"bias/spoiled", spoil_one_token, FUTURE, {1, 70, 70, 16, 1}, F32 | BF16, 0, LEARNED_BIAS},
     {"bias/swallowed", swallow_scores, NOTHING, {1, 70, 70, 16, 1}, TN_FLOATS, F32, LEARNED_BIAS},
+    {"bias/wide", widen_bias, MASK, {1, 70, 80, 16, 1}, HALVES, BF16, LEARNED_BIAS},
     {"bias/library", spell_out_mask, FUTURE, {8, 256, 256, 32, 2}, HALVES, 0, LEARNED_BIAS},
     {"padding/tiles", change_nothing, NOTHING, {2, 20, 210, 16, 1}, F32 | BF16, 0, PADDING_BIAS},
     {"padding/library", spell_out_mask, NOTHING, {8, 256, 256, 32, 2}, HALVES, 0, PADDING_BIAS},

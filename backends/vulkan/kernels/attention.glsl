@@ -417,14 +417,13 @@ KERNEL {
 /* Each row's log-sum, and the mean of its weights' gradients. */
 vec2 notes[ROWS_EACH];
 
-/* A query that weighs no key has -inf, for which any finite number will do. */
 float load_log_sum(int query) {
-    float log_sum = f32_from_bits(load_32(ROW_ADDRESS(LOG_SUM, batch, head, query)));
-    return log_sum == UNSEEN ? 0.0 : log_sum;
+    return f32_from_bits(load_32(ROW_ADDRESS(LOG_SUM, batch, head, query)));
 }
 
+/* A query that weighs no key has -inf, for which any finite number will do. */
 bool is_trusted(float log_sum) {
-    return abs(log_sum) <= LARGEST_TRUSTED;
+    return log_sum == UNSEEN || abs(log_sum) <= LARGEST_TRUSTED;
 }
 
 void store_note(uint i) {
@@ -498,7 +497,8 @@ void take_notes() {
             terms = fma(read_quad(attended, query, column), read_quad(seeds, query, column), terms);
         }
         float log_sum = load_log_sum(query);
-        notes[i] = vec2(SURVEYS != 0 ? log_sum : log_sum * LOG2_E, row_sum(quad_sum(terms)));
+        float shift = log_sum == UNSEEN ? 0.0 : log_sum;
+        notes[i] = vec2(SURVEYS != 0 ? shift : shift * LOG2_E, row_sum(quad_sum(terms)));
         highest[i] = 0.0;
         if (SURVEYS != 0 && !is_trusted(log_sum)) {
             notes[i] = f32_from_bits(load_64(note_address(batch, head, query)));
