@@ -23,7 +23,7 @@ static void start(int number) {
     tn_vk_traits traits = {
         .features = number == 0 ? TN_VK_SUBGROUPS : ALL_FEATURES & ~MATRICES,
         .arithmetic = is_large ? TN_VK_FUSED_F32 | TN_VK_FUSED_F64 | TN_VK_EXACT_F16 : 0,
-        .float_modes = number == 0 ? 0 : 2 * TN_VK_NEAREST_16 - 1,
+        .float_modes = number == 0 ? 0 : 2 * TN_VK_SUBNORMALS_F64 - 1,
         .subgroup_size = 8u << number,
         .largest_workgroup = is_large ? 1024 : 256,
         .workgroup_limit = 65535,
@@ -36,7 +36,6 @@ static void start(int number) {
     };
     traits.features |= COMPILED_MATRICES;
     traits.arithmetic |= number == 2 ? TN_VK_ORDERED_ZEROS : 0;
-    traits.arithmetic |= number == 3 && TN_VK_COMPILES_BF16 ? TN_VK_EXACT_BF16 : 0;
     tn_vk_language_init(&language, &traits, false);
 }
 

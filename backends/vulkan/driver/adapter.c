@@ -188,7 +188,6 @@ static uint32_t float_modes(const VkPhysicalDeviceVulkan12Properties *has) {
            flag_if(has->shaderSignedZeroInfNanPreserveFloat64, TN_VK_SPECIALS_F64) |
            flag_if(rounds_apart && has->shaderRoundingModeRTEFloat32, TN_VK_NEAREST_F32) |
            flag_if(rounds_apart && has->shaderRoundingModeRTEFloat64, TN_VK_NEAREST_F64) |
-           flag_if(rounds_apart && has->shaderRoundingModeRTEFloat16, TN_VK_NEAREST_16) |
            subnormal_modes(has);
 }
 

@@ -1,4 +1,4 @@
-/* Vulkan lets fma round twice, quotients and roots be a few ULP off, 16-bit conversions round
+/* Vulkan lets fma round twice, quotients and roots be a few ULP off, f16 conversions round
  * in any way, and min and max take either zero. Where a device does better, kernels can skip the
  * steps that make up for that. Each of these shortcomings shows on a large share of all operands,
  * so a few hundred find it. Nor does it say which thread has which element of a matrix. */
@@ -29,8 +29,7 @@ typedef struct samples {
         uint32_t half;
     } narrowed[SAMPLES];
     double doubles[SAMPLES][3];
-    float pairs[SAMPLES][2];     /* each becomes its least and its greatest */
-    uint32_t shortened[SAMPLES]; /* each f32 becomes its nearest bf16, and that less the f32 */
+    float pairs[SAMPLES][2];                     /* each becomes its least and its greatest */
     uint8_t places[MATRIX_COUNT][HOLDERS][HELD]; /* 16 times the row, plus the column */
 } samples;
 
@@ -53,22 +52,6 @@ static bool orders(const float pair[2], const float got[2]) {
            !signbit(got[1]) == !(signbit(pair[0]) && signbit(pair[1]));
 }
 
-/* Ties and their neighbours, whose errors are exact in bf16. The first overflows. */
-static uint32_t sample_near_tie(int i) {
-    static const uint32_t tails[] = {0x8000, 0x7f00, 0x8100};
-    uint32_t head = i == 0 ? 0x7f7f : (uint32_t)(0x3000 + 37 * i) | (i % 5 == 0 ? 0x8000 : 0);
-    return head << 16 | tails[i % 3];
-}
-
-static uint32_t shortened_with_error(uint32_t bits) {
-    const uint32_t words[] = {(bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000, bits};
-    float numbers[2];
-    memcpy(numbers, words, sizeof(numbers));
-    float error = numbers[0] - numbers[1];
-    memcpy(&bits, &error, sizeof(bits));
-    return words[0] >> 16 | bits;
-}
-
 static void make_samples(samples *out) {
     for (int i = 0; i < SAMPLES; i++) {
         double a = sqrt(i + 1.37);
@@ -84,14 +67,12 @@ static void make_samples(samples *out) {
         static const float specials[] = {0.0f, -0.0f, NAN};
         out->pairs[i][0] = specials[i % 3];
         out->pairs[i][1] = specials[i / 3 % 3];
-        out->shortened[i] = sample_near_tie(i);
     }
 }
 
 /* The flags that the device could earn. */
 static uint32_t possible_arithmetic(const tn_vk_traits *traits) {
     return TN_VK_FUSED_F32 | TN_VK_EXACT_F32 | TN_VK_EXACT_F16 |
-           (traits->features & TN_VK_COOPERATIVE_BF16 ? TN_VK_EXACT_BF16 : 0) |
            (traits->features & TN_VK_F64 ? TN_VK_FUSED_F64 | TN_VK_EXACT_F64 : 0) |
            (traits->float_modes & TN_VK_SPECIALS_F32 ? TN_VK_ORDERED_ZEROS : 0);
 }
@@ -112,8 +93,6 @@ static uint32_t failed_arithmetic(const samples *given, const samples *got) {
             got->singles[i].widened == half_value(half) && got->narrowed[i].half == half + half % 2;
         failed |= converts ? 0 : TN_VK_EXACT_F16;
         failed |= orders(given->pairs[i], got->pairs[i]) ? 0 : TN_VK_ORDERED_ZEROS;
-        failed |=
-            got->shortened[i] == shortened_with_error(given->shortened[i]) ? 0 : TN_VK_EXACT_BF16;
     }
     return failed;
 }
@@ -159,10 +138,11 @@ static char *probe_source(const tn_vk_traits *traits) {
     tn_vk_language language;
     tn_vk_language_init(&language, traits, false);
     tn_writer writer = {0};
-    tn_write(&writer, "#define SEES_MATRICES %d\n%s", sees_matrices(traits), text);
+    tn_write(&writer, "#define SEES_MATRICES %d\n#define SEES_BF16 %d\n%s", sees_matrices(traits),
+             (traits->features & TN_VK_COOPERATIVE_BF16) != 0, text);
     char *own = tn_writer_finish(&writer);
     bool has_f64 = traits->features & TN_VK_F64;
-    char *source = own ? tn_source_with_prelude(&language.dialect, SAMPLES, 6, has_f64, own) : NULL;
+    char *source = own ? tn_source_with_prelude(&language.dialect, SAMPLES, 5, has_f64, own) : NULL;
     free(own);
     return source;
 }
@@ -170,9 +150,9 @@ static char *probe_source(const tn_vk_traits *traits) {
 static tn_code run(tn_backend_device *device, tn_pooled_kernel *pipeline, const tn_vk_piece *piece,
                    samples *data) {
     const uint64_t arguments[] = {
-        piece->address + offsetof(samples, singles),   piece->address + offsetof(samples, narrowed),
-        piece->address + offsetof(samples, doubles),   piece->address + offsetof(samples, pairs),
-        piece->address + offsetof(samples, shortened), piece->address + offsetof(samples, places)};
+        piece->address + offsetof(samples, singles), piece->address + offsetof(samples, narrowed),
+        piece->address + offsetof(samples, doubles), piece->address + offsetof(samples, pairs),
+        piece->address + offsetof(samples, places)};
     tn_span span = {
         .first = piece->address, .end = piece->address + sizeof(*data), .written = true};
     TRY(tn_kernel_pool_finish(device->pipelines.pool));

@@ -4,6 +4,9 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#if SEES_BF16
+#extension GL_EXT_bfloat16 : require
+#endif
 
 /* Matrices of 16 by 16 whose elements are their own places: in f32, in f16 and in bf16. */
 shared uvec4 numbered[64 + 32 + 32];
@@ -18,7 +21,7 @@ shared uvec4 numbered[64 + 32 + 32];
             uint place = matrix.length() == 8 ? uint(float(matrix[n])) : 0u;                       \
             places[n / 4] |= place << n % 4 * 8;                                                   \
         }                                                                                          \
-        store_64(ARGUMENT(5) + 8ul * (32u * which + gl_SubgroupInvocationID), places);             \
+        store_64(ARGUMENT(4) + 8ul * (32u * which + gl_SubgroupInvocationID), places);             \
     }
 
 void see_matrices() {
@@ -33,7 +36,7 @@ void see_matrices() {
     if (gl_SubgroupID == 0u) {
         SEE(float, gl_MatrixUseAccumulator, 0u, 4u, 0u)
         SEE(float16_t, gl_MatrixUseA, 64u, 2u, 1u)
-#if EXACT_bf16
+#if SEES_BF16
         SEE(bfloat16_t, gl_MatrixUseA, 96u, 2u, 2u)
 #endif
     }
@@ -56,11 +59,6 @@ KERNEL {
     u64 pairs = ARGUMENT(3) + 8ul * THREAD_ID;
     vec2 z = f32_from_bits(load_64(pairs));
     store_64(pairs, f32_bits(vec2(minimum_f32(z.x, z.y), maximum_f32(z.x, z.y))));
-#if EXACT_bf16
-    u64 shortened = ARGUMENT(4) + 4ul * THREAD_ID;
-    float wide = f32_from_bits(load_32(shortened));
-    store_32(shortened, pack_bf16(wide, f32_from_bits(round_bf16(wide)) - wide));
-#endif
 #if USES_F64
     u64 doubles = ARGUMENT(2) + 24ul * THREAD_ID;
     dvec3 a = dvec3(packDouble2x32(load_64(doubles)), packDouble2x32(load_64(doubles + 8ul)),

@@ -49,7 +49,9 @@ Share products(uint side) {
 
 uvec2 pack_quad(vec4 x) {
 #if TYPE == BF16
-    return uvec2(pack_bf16(x.x, x.y), pack_bf16(x.z, x.w));
+    /* Adds half of the last place that is kept. That spares a NaN, and is short. */
+    uvec4 bits = f32_bits(fma(f32_from_bits(f32_bits(x) & 0xff800000u), vec4(1.0 / 256.0), x));
+    return bits.xz >> 16 | bits.yw & 0xffff0000u;
 #elif EXACT_f16
     return uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw));
 #else

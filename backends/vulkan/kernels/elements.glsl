@@ -95,12 +95,6 @@ quad load_quad(u64 address, uint type) {
 }
 
 void store_quad(u64 address, uint type, quad x) {
-#if TYPE == BF16
-    if (type == BF16) {
-        store_64(address, uvec2(pack_bf16(x.x, x.y), pack_bf16(x.z, x.w)));
-        return;
-    }
-#endif
     uvec4 bits = uvec4(narrow(x.x, type), narrow(x.y, type), narrow(x.z, type), narrow(x.w, type));
     if (size_of(type) == 4u) {
         store_128(address, bits);

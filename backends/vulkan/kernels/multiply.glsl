@@ -1,13 +1,13 @@
 /* A tile's sums on cooperative matrices. Subgroups form a grid over the tile.
  *
- * Slabs pass from memory through registers to shared memory, while earlier ones are multiplied. The
- * loop has no branch: its last turns fetch the last slab again, and leave it unused. */
+ * Three slabs are under way: one is multiplied, the next waits in registers, and the third is being
+ * fetched. Two in shared memory would leave room for fewer workgroups, which is slower. The loop
+ * has no branch: its last turns fetch the last slab again, and leave it unused. */
 
-#define LOOP 0
-#define AHEAD 0
 #define SUBGROUPS (WORKGROUP_SIZE / SUBGROUP_SIZE)
 #define DOWN (TILE_ROWS / SUBGROUP_ROWS / MATRIX_M)
 #define ACROSS (TILE_COLUMNS / (SUBGROUPS / SUBGROUP_ROWS) / MATRIX_N)
+#define MATRICES (DOWN * ACROSS)
 #define STEPS (TILE_DEPTH / MATRIX_K)
 
 /* In runs. A line has its planes side by side, and padding that spreads lines over the banks. */
@@ -27,7 +27,7 @@
 #define STRIP_LINES MATRIX_M
 #define MATRIX_QUADS (MATRIX_N / 4)
 #endif
-#define LINE_QUADS (DOWN * ACROSS / STRIPS * MATRIX_QUADS)
+#define LINE_QUADS (MATRICES / STRIPS * MATRIX_QUADS)
 #define STRIP_PITCH (LINE_QUADS + 2)
 #define QUADS_EACH ((STRIP_LINES * LINE_QUADS + SUBGROUP_SIZE - 1) / SUBGROUP_SIZE)
 
@@ -98,7 +98,7 @@ void share_slabs(Runs runs) {
 /* ---- Multiplying ---- */
 
 uvec2 corner; /* the subgroup's first row and column in the tile */
-Sums sums[DOWN * ACROSS];
+Sums sums[MATRICES];
 Left down[STEPS * PLANES][DOWN];
 Right across[STEPS * PLANES][ACROSS];
 
@@ -118,67 +118,37 @@ void load_step(uint step) {
 }
 
 /* The product of two low halves is too small to matter. */
-void multiply_some(uint step, uint first, uint end) {
+void multiply_step(uint step) {
     UNROLL for (uint pair = 0u; pair < 2 * PLANES - 1; pair++) {
-        UNROLL for (uint n = first; n < end; n++) {
+        UNROLL for (uint n = 0u; n < MATRICES; n++) {
             sums[n] = coopMatMulAdd(down[step * PLANES + pair % 2u][n / ACROSS],
                                     across[step * PLANES + pair / 2u][n % ACROSS], sums[n]);
         }
     }
 }
 
-#define MATRICES (DOWN * ACROSS)
-#define EARLY (LOOP != 0 && STEPS > 1 ? MATRICES / 2 : MATRICES)
-
-/* With the first step loaded, multiplies all but the last, which then no longer needs the slabs. */
-void drain_slabs() {
-    UNROLL for (uint step = 1u; step < STEPS; step++) {
-        load_step(step);
-        multiply_some(step - 1u, 0u, MATRICES);
-    }
-    BARRIER();
-}
-
-void multiply_tile(Tile tile, Runs first, Runs waiting) {
+void multiply_tile(Tile tile) {
+    Runs first = fetch_slabs(tile, tile.first);
+    Runs waiting = fetch_slabs(tile, tile.first + TILE_DEPTH);
     UNROLL for (uint n = 0u; n < MATRICES; n++) {
         sums[n] = Sums(0.0);
     }
     share_slabs(first);
-#if LOOP < 2
     BARRIER();
     load_step(0u);
     [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
         Runs coming = fetch_slabs(tile, k + 2 * TILE_DEPTH);
-        drain_slabs();
+        UNROLL for (uint step = 1u; step < STEPS; step++) {
+            load_step(step);
+            multiply_step(step - 1u);
+        }
+        BARRIER();
         share_slabs(waiting);
-        multiply_some(STEPS - 1u, 0u, EARLY);
+        multiply_step(STEPS - 1u);
         BARRIER();
         load_step(0u);
-        multiply_some(STEPS - 1u, EARLY, MATRICES);
         waiting = coming;
     }
-#else
-    UNROLL for (uint n = EARLY; n < MATRICES; n++) {
-        down[STEPS - 1][n / ACROSS] = Left(element(0.0));
-        across[STEPS - 1][n % ACROSS] = Right(element(0.0));
-    }
-    [[dont_unroll]] for (uint k = tile.first; k < tile.end; k += TILE_DEPTH) {
-        Runs coming = fetch_slabs(tile, k + (LOOP == 2 ? 1 : 2) * TILE_DEPTH);
-        BARRIER();
-        load_step(0u);
-        multiply_some(STEPS - 1u, EARLY, MATRICES);
-        drain_slabs();
-#if LOOP == 2
-        multiply_some(STEPS - 1u, 0u, EARLY);
-        share_slabs(coming);
-#else
-        share_slabs(waiting);
-        multiply_some(STEPS - 1u, 0u, EARLY);
-        waiting = coming;
-#endif
-    }
-    multiply_some(STEPS - 1u, EARLY, MATRICES);
-#endif
     BARRIER();
 }
 
@@ -244,30 +214,10 @@ void store_tile(Tile tile) {
 KERNEL {
     corner = uvec2(gl_SubgroupID % SUBGROUP_ROWS * DOWN * MATRIX_M,
                    gl_SubgroupID / SUBGROUP_ROWS * ACROSS * MATRIX_N);
-#if AHEAD
-    /* A tile's first slabs are on their way while the one before it is stored. */
-    Tile done;
-    for (uint index = GROUP_ID;; index += GROUP_COUNT) {
-        Tile tile = tile_at(index < tile_count() ? index : GROUP_ID);
-        aim(tile);
-        Runs even = fetch_slabs(tile, tile.first);
-        Runs odd = fetch_slabs(tile, tile.first + TILE_DEPTH);
-        if (index != GROUP_ID) {
-            store_tile(done);
-        }
-        if (index >= tile_count()) {
-            break;
-        }
-        multiply_tile(tile, even, odd);
-        done = tile;
-    }
-#else
     for (uint index = GROUP_ID; index < tile_count(); index += GROUP_COUNT) {
         Tile tile = tile_at(index);
         aim(tile);
-        Runs even = fetch_slabs(tile, tile.first);
-        multiply_tile(tile, even, fetch_slabs(tile, tile.first + TILE_DEPTH));
+        multiply_tile(tile);
         store_tile(tile);
     }
-#endif
 }

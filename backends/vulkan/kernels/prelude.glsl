@@ -9,10 +9,6 @@
 #if SUBGROUP_SIZE >= 32
 #extension GL_KHR_shader_subgroup_ballot : require
 #endif
-#if EXACT_bf16
-#extension GL_EXT_bfloat16 : require
-#extension GL_EXT_shader_explicit_arithmetic_types_int16 : require
-#endif
 #if HAS_STORAGE_8
 #extension GL_EXT_shader_8bit_storage : require
 #endif
@@ -155,19 +151,15 @@ uint f32_to_f16(float x) {
 }
 #endif
 
-#if EXACT_bf16
-#define pack_bf16(low, high) packUint2x16(bfloat16BitsToUintEXT(bf16vec2(vec2(low, high))))
-#define round_bf16(x) pack_bf16(0.0, x)
-#else
 /* GPUs do more float than integer operations at a time, so a product that is too small to change
- * any number brings back a NaN, which the carry may have spoilt. Its low bits may then be set. */
+ * any number brings back a NaN, which the carry may have spoilt. Its low bits may then be set.
+ * A conversion to bfloat16_t would not do: NVIDIA's driver truncates, whatever the rounding mode. */
 #define round_bf16 round_bf16
 uint round_bf16(float x) {
     uint bits = f32_bits(x);
     uint nearest = bits + 0x7fffu + (bits >> 16 & 1u) & 0xffff0000u;
     return f32_bits(fma(x, 1e-20, f32_from_bits(nearest)));
 }
-#endif
 
 #if ORDERED_ZEROS
 #define maximum_f32 maximum_f32

@@ -55,14 +55,12 @@ void tn_vk_language_init(tn_vk_language *language, const tn_vk_traits *traits,
              "#version 460\n#define PUSH_WORDS %u\n#define SUBGROUP_SIZE %u\n"
              "#define HAS_STORAGE_8 %d\n#define HAS_STORAGE_16 %d\n#define FUSED_f32 %d\n"
              "#define FUSED_f64 %d\n#define EXACT_f16 %d\n#define EXACT_f32 %d\n"
-             "#define EXACT_f64 %d\n#define ORDERED_ZEROS %d\n#define IS_SOFTWARE %d\n"
-             "#define EXACT_bf16 %d\n",
+             "#define EXACT_f64 %d\n#define ORDERED_ZEROS %d\n#define IS_SOFTWARE %d\n",
              traits->push_words - 1, traits->subgroup_size, !!(traits->features & TN_VK_STORAGE_8),
              !!(traits->features & TN_VK_STORAGE_16), !!(traits->arithmetic & TN_VK_FUSED_F32),
              !!(traits->arithmetic & TN_VK_FUSED_F64), !!(traits->arithmetic & TN_VK_EXACT_F16),
              !!(traits->arithmetic & TN_VK_EXACT_F32), !!(traits->arithmetic & TN_VK_EXACT_F64),
-             !!(traits->arithmetic & TN_VK_ORDERED_ZEROS), traits->is_software,
-             !!(traits->arithmetic & TN_VK_EXACT_BF16));
+             !!(traits->arithmetic & TN_VK_ORDERED_ZEROS), traits->is_software);
     language->dialect = (tn_dialect){
         .header = language->header,
         .prelude = prelude,

@@ -23,9 +23,7 @@ enum {
     OP_FLOAT_DIVIDE = 136,
     OP_FLOAT_REMAINDER = 140, /* then the modulus, and products of vectors and matrices */
     OP_DOT = 148,
-    CAPABILITY_SHADER = 1,
     CAPABILITY_FLOAT64 = 10,
-    CAPABILITY_BFLOAT16 = 5116,
     DECORATION_NO_CONTRACTION = 42,
     GLSL_FMA = 50,
 };
@@ -35,15 +33,13 @@ static const struct {
     uint32_t capability;
     uint32_t mode;
     uint32_t width;
-    uint32_t concerns; /* modules with this capability */
 } modes[] = {
-    {TN_VK_SPECIALS_F32, 4466, 4461, 32, CAPABILITY_SHADER}, /* SignedZeroInfNanPreserve */
-    {TN_VK_SPECIALS_F64, 4466, 4461, 64, CAPABILITY_FLOAT64},
-    {TN_VK_NEAREST_16, 4467, 4462, 16, CAPABILITY_BFLOAT16}, /* RoundingModeRTE */
-    {TN_VK_NEAREST_F32, 4467, 4462, 32, CAPABILITY_SHADER},
-    {TN_VK_NEAREST_F64, 4467, 4462, 64, CAPABILITY_FLOAT64},
-    {TN_VK_SUBNORMALS_F16, 4464, 4459, 16, CAPABILITY_FLOAT64}, /* DenormPreserve */
-    {TN_VK_SUBNORMALS_F64, 4464, 4459, 64, CAPABILITY_FLOAT64},
+    {TN_VK_SPECIALS_F32, 4466, 4461, 32}, /* SignedZeroInfNanPreserve */
+    {TN_VK_SPECIALS_F64, 4466, 4461, 64},
+    {TN_VK_NEAREST_F32, 4467, 4462, 32}, /* RoundingModeRTE */
+    {TN_VK_NEAREST_F64, 4467, 4462, 64},
+    {TN_VK_SUBNORMALS_F16, 4464, 4459, 16}, /* DenormPreserve */
+    {TN_VK_SUBNORMALS_F64, 4464, 4459, 64},
 };
 
 enum { MODE_COUNT = sizeof(modes) / sizeof(modes[0]), WORDS_PER_MODE = 6 };
@@ -68,22 +64,19 @@ static const uint32_t *find(const uint32_t *instruction, uint32_t op) {
     return instruction;
 }
 
-static bool declares(const uint32_t *next, const uint32_t *limit, uint32_t capability) {
-    while (next < limit && (op_of(next) != OP_CAPABILITY || next[1] != capability)) {
-        next += length_of(next);
-    }
-    return next < limit;
-}
-
 /* Copies the module up to its entry point, which `entry` is, with capabilities and modes added. */
 static uint32_t *append_head(uint32_t *end, const uint32_t *words, const uint32_t *entry,
                              uint32_t float_modes) {
     const uint32_t *first = words + HEADER_WORDS;
+    bool has_f64 = false;
+    for (const uint32_t *next = first; next < entry; next += length_of(next)) {
+        has_f64 |= op_of(next) == OP_CAPABILITY && next[1] == CAPABILITY_FLOAT64;
+    }
     bool applies[MODE_COUNT];
     end = append(end, words, HEADER_WORDS);
     for (size_t i = 0; i < MODE_COUNT; i++) {
         const uint32_t capability[] = {2 << 16 | OP_CAPABILITY, modes[i].capability};
-        applies[i] = (float_modes & modes[i].flag) && declares(first, entry, modes[i].concerns);
+        applies[i] = (float_modes & modes[i].flag) && (modes[i].width == 32 || has_f64);
         end = append(end, capability, applies[i] ? 2 : 0);
     }
     end = append(end, first, (size_t)(entry - first) + length_of(entry));

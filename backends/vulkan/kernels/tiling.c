@@ -43,9 +43,10 @@ typedef struct tile_kind {
 } tile_kind;
 
 static const tile_kind cooperative_kinds[] = {
-    {128, 256, 2, 4, 0, 1, 1290}, {128, 128, 2, 2, 0, 2, 1100}, {256, 64, 4, 1, 0, 2, 700},
-    {128, 64, 2, 2, 0, 2, 720},   {64, 128, 2, 2, 0, 2, 720},   {64, 64, 2, 2, 0, 4, 600},
-    {128, 32, 4, 1, 0, 3, 400},   {128, 16, 4, 1, 0, 4, 240},   {0},
+    {128, 256, 2, 4, 0, 1, 1290}, {128, 128, 2, 2, 0, 2, 1100},
+    {128, 64, 2, 2, 0, 2, 720},   {64, 128, 2, 2, 0, 2, 720},
+    {64, 64, 2, 2, 0, 4, 600},    {128, 32, 4, 1, 0, 3, 400},
+    {128, 16, 4, 1, 0, 4, 240},   {0},
 };
 /* The smallest fits every Vulkan device. */
 static const tile_kind plain_kinds[] = {
@@ -232,7 +233,7 @@ typedef struct staging {
     tn_argument partial_sums;
 } staging;
 
-/* The stage that stores parts is one kernel, whatever becomes of them. */
+/* Either stage. The one that sums parts has no tiles, so one kernel serves all tilings. */
 static void add_stage(const staging *self, bool stores_parts, tn_vk_stage_plan plan) {
     tn_vk_builder *builder = self->builder;
     const tn_vk_tiling *tiling = self->tiling;

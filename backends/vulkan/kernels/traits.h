@@ -31,7 +31,6 @@ enum {
     TN_VK_EXACT_F64 = 1 << 3,
     TN_VK_EXACT_F16 = 1 << 4,     /* conversions round to nearest even and keep subnormals */
     TN_VK_ORDERED_ZEROS = 1 << 5, /* f32 min and max put -0 below +0, and NaN can be told */
-    TN_VK_EXACT_BF16 = 1 << 6,    /* there is a conversion to bf16, which rounds to nearest even */
 };
 
 /* Execution modes that shaders can ask for. */
@@ -42,7 +41,6 @@ enum {
     TN_VK_NEAREST_F64 = 1 << 3,
     TN_VK_SUBNORMALS_F16 = 1 << 4, /* where f64 cannot have a mode that f16 has not */
     TN_VK_SUBNORMALS_F64 = 1 << 5,
-    TN_VK_NEAREST_16 = 1 << 6, /* for conversions to bf16 */
 };
 
 /* Of one cooperative product, [m, k] x [k, n], which accumulates in f32. */
