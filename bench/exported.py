@@ -60,7 +60,7 @@ def time_tenon(options: argparse.Namespace, backend: str, folder: Path) -> Timin
 
 def difference(got: Timing, wanted: Timing) -> float:
     pairs = zip(got.results, wanted.results, strict=True)
-    wide = [(a.astype(np.float64), b.astype(np.float64)) for a, b in pairs]
+    wide: list[Any] = [(a.astype(np.float64), b.astype(np.float64)) for a, b in pairs]
     return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in wide]))
 
 

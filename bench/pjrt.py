@@ -73,7 +73,8 @@ def measure_memory(_: argparse.Namespace) -> None:
         loss, gradient = jax.value_and_grad(lambda w: jnp.mean(jnp.tanh(batch @ w) ** 2))(weights)
         return weights - 0.01 * gradient, loss
 
-    weights, batch = jnp.ones((16, 16)), np.ones((8, 16), "f")
+    weights = jnp.ones((16, 16))
+    batch: np.ndarray = np.ones((8, 16), "f")
     for number in range(1, 100_001):
         weights, loss = step(weights, batch)
         if number % 100 == 0:

@@ -42,17 +42,24 @@ int32_t tn_body_isolate(tn_body_builder *builder, tn_fuse_node *node) {
 
 static int32_t pull(tn_body_builder *builder, tn_fuse_value *value, const tn_nest_index *index);
 
+/* An index is large, so it stays out of the frames of a long chain. */
+__attribute__((noinline)) static int32_t pull_through(tn_body_builder *builder, tn_fuse_node *user,
+                                                      const tn_use *use,
+                                                      const tn_nest_index *index) {
+    tn_nest_index mapped;
+    if (tn_nest_map(&builder->nest, use->layout, index, &mapped)) {
+        return pull(builder, use->value, &mapped);
+    }
+    return tn_body_isolate(builder, user);
+}
+
 int32_t tn_body_pull(tn_body_builder *builder, tn_fuse_node *user, const tn_use *use,
                      const tn_nest_index *index) {
     static const tn_nest_index origin;
     if (use->relation == TN_SAME || use->value->count == 1) {
         return pull(builder, use->value, use->value->count == 1 ? &origin : index);
     }
-    tn_nest_index mapped;
-    if (tn_nest_map(&builder->nest, use->layout, index, &mapped)) {
-        return pull(builder, use->value, &mapped);
-    }
-    return tn_body_isolate(builder, user);
+    return pull_through(builder, user, use, index);
 }
 
 /* Whether a reduction or a scan is wanted just where this nest computes it. */

@@ -13,6 +13,7 @@
 
 enum {
     MOST_MEMBERS = 512,
+    LONGEST_CHAIN = 256,       /* within a group, whose body is built by recursion */
     MOST_MERGED_MEMBERS = 256, /* where groups are joined that need not be */
     MOST_LOADS = 20,
     RECOMPUTED_NODES = 48, /* per operand */
@@ -33,6 +34,7 @@ enum {
 typedef struct value_notes {
     tn_group *last_reader;
     uint32_t visit;
+    uint16_t chain; /* the most members of its group that lead to it, one after another */
     bool prefers_store;
 } value_notes;
 
@@ -299,6 +301,7 @@ static int find_joinable(const grouping *state, const tn_fuse_node *node, const 
                                   use->value->count != total_of(group->space);
         if (!is_open(state, group) || !lines_up(group, use->relation, use->spread) ||
             !spaces_agree(joint.space, group->space) || reduces_rows_again ||
+            state->notes[use->value->number].chain >= LONGEST_CHAIN ||
             (group->space.n > 1 && joins_update(node, is_outside))) {
             return (int)i;
         }
@@ -337,7 +340,10 @@ static void group_fusible(grouping *state, tn_fuse_node *node) {
         read_from_outside(state, node, &node->operands[i]);
     }
     group->updates_scalar = joins_update(node, is_outside);
+    uint16_t *chain = &state->notes[node->results->number].chain;
     for (size_t i = 0; i < node->operand_count; i++) {
+        uint16_t before = groups[i] ? state->notes[node->operands[i].value->number].chain : 0;
+        *chain = before >= *chain ? before + 1 : *chain;
         tn_group *other = tn_group_root(groups[i]);
         if (other && other != group) {
             depend(group, other->latest, other->is_aligned);

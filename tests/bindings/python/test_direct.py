@@ -55,6 +55,7 @@ class Devices(unittest.TestCase):
 class Tensors(unittest.TestCase):
     def test_arrays_come_back_as_they_went(self) -> None:
         device = tenon.Device()
+        array: np.ndarray
         for array in [MATRIX, MATRIX.T, MATRIX > 2, np.zeros((0, 3), np.int32), np.array(7, "u1")]:
             tensor = tenon.from_dlpack(array, device)
             self.assertEqual((tensor.shape, tensor.tobytes()), (array.shape, array.tobytes()))

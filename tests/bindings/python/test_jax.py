@@ -169,7 +169,7 @@ class Callbacks(unittest.TestCase):
             assert_array_equal(result, want)
 
     def test_a_callback_with_effects_runs_each_time(self) -> None:
-        numbers = iter(np.arange(9, dtype=np.int32))
+        numbers = (np.int32(number) for number in range(9))
         draw = functools.partial(io_callback, lambda: next(numbers), np.int32(0), ordered=True)
         two = jax.jit(lambda: 10 * draw() + draw())
         self.assertEqual([two(), two()], [1, 23])

@@ -304,6 +304,7 @@ static const tn_op linear_ops[] = {
     TN_OP_GATHER,
     TN_OP_ROW_GATHER,
     TN_OP_SORT,
+    TN_OP_KEY_SORT,
     TN_OP_TOP_K,
     TN_OP_SELECT_AND_SCATTER,
     TN_OP_PRODUCT,

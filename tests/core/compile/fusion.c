@@ -451,7 +451,7 @@ START_TEST(a_long_chain_that_reads_one_scalar_often_is_one_kernel) {
     tn_graph *graph = tn_graph_new();
     tn_value key = tn_input(graph, "key", TN_F32, TN_SCALAR);
     tn_value x = matrix(graph);
-    for (int i = 0; i < 150; i++) {
+    for (int i = 0; i < 120; i++) {
         x = tn_add(tn_abs(x), key);
     }
     ck_assert_uint_eq(plan_on_meta(TN_VALUES(x)).kernels, 1);

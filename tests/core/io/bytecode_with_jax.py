@@ -20,8 +20,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib.mlir.dialects import stablehlo
 from libtenon import Library
 
-MATRIX = np.ones((4, 6), np.float32)
-IMAGE = np.ones((2, 8, 8, 4), np.float32)
+MATRIX: np.ndarray = np.ones((4, 6), np.float32)
+IMAGE: np.ndarray = np.ones((2, 8, 8, 4), np.float32)
 MESH = Mesh(np.array(jax.devices()[:1]), ("a",))
 ROWS = PartitionSpec("a")
 
