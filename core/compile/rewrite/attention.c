@@ -12,9 +12,11 @@
 /* Bits of the attribute `optional`. */
 enum { HAS_MASK = 1 << 0, HAS_BIAS = 1 << 5 };
 enum { AXES = 4, MOST_OPERANDS = 8 };
-/* What a 16-bit bias that swallows the scores is multiplied by, if it is below the limit. */
+/* A 16-bit bias that swallows the scores grows by this factor, but by no more than this amount. So
+ * a larger one stays larger, and one that is at least UNCHANGED stays as it is. */
 #define SWALLOWING_FACTOR 0x1p16
-#define SWALLOWING_LIMIT 0x1p100
+#define MOST_GROWTH 0x1p100
+#define UNCHANGED 0x1p125
 
 /* How the op has a piece. */
 typedef struct arrangement {
@@ -121,17 +123,18 @@ static double least_swallowing(tn_dtype sum) {
     return sum == TN_F16 ? 0x1p15 : 0x1p13;
 }
 
-/* It grows as a bias of its size does in swallowing_as_much, so that the two keep their order. */
-static double fill_of(const tn_attention_match *match) {
-    for (const tn_bias_term *term = match->biases; term < match->biases + match->bias_count;
-         term++) {
+/* Whether a bias could grow past the fill in swallowing_as_much. */
+static bool may_pass_fill(const tn_attention_match *match) {
+    const bool fills = match->is_causal || match->mask_count > 0;
+    for (size_t i = 0; fills && i < match->bias_count; i++) {
+        const tn_bias_term *term = &match->biases[i];
         const double size = fabs(match->fill / term->factor);
         if (tn_dtype_is_half(term->dtype) && size >= least_swallowing(term->dtype) &&
-            size < SWALLOWING_LIMIT) {
-            return match->fill * SWALLOWING_FACTOR;
+            size < UNCHANGED) {
+            return true;
         }
     }
-    return match->fill;
+    return false;
 }
 
 static const tn_node *record_role(const raising *self, tn_role role, size_t operand_count) {
@@ -145,7 +148,7 @@ static const tn_node *record_role(const raising *self, tn_role role, size_t oper
     };
     size_t count = 3;
     if (fills) {
-        attrs[count++] = TN_REAL("fill", fill_of(match));
+        attrs[count++] = TN_REAL("fill", match->fill);
     }
     if (match->is_safe) {
         attrs[count++] = TN_INT("safe", 1);
@@ -259,9 +262,10 @@ static tn_value mask_of(tn_rewriter *rewriter, const tn_attention_match *match) 
  * takes a larger number than in the 16 bits of this sum. */
 static tn_value swallowing_as_much(tn_value bias, tn_dtype sum) {
     tn_value size = tn_abs(bias);
-    tn_value swallows = tn_and(tn_compare_scalar(size, TN_GE, least_swallowing(sum)),
-                               tn_compare_scalar(size, TN_LT, SWALLOWING_LIMIT));
-    return tn_where(swallows, tn_scale(bias, SWALLOWING_FACTOR), bias);
+    tn_value grown =
+        tn_minimum(tn_scale(size, SWALLOWING_FACTOR), tn_add_scalar(size, MOST_GROWTH));
+    return tn_where(tn_compare_scalar(size, TN_GE, least_swallowing(sum)),
+                    tn_mul(tn_sign(bias), grown), bias);
 }
 
 /* Added to a hidden key's -inf, a NaN or an infinity makes the whole row NaN. The op does not read
@@ -353,7 +357,7 @@ bool tn_raise_attention(tn_rewriter *rewriter, const tn_node *node, tn_value *ou
     tn_attention_match match;
     if (!tn_rewriter_target(rewriter)->fuses || tn_rewriter_target(rewriter)->keeps_attention ||
         !(find_match(&match, rewriter, 1) || find_match(&match, rewriter, 0)) ||
-        !is_worthwhile(&match, tn_rewriter_target(rewriter)) ||
+        may_pass_fill(&match) || !is_worthwhile(&match, tn_rewriter_target(rewriter)) ||
         !is_taken((raising){.match = match}, rewriter)) {
         return false;
     }

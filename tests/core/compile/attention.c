@@ -343,8 +343,10 @@ START_TEST(a_low_16_bit_bias_keeps_its_order_with_the_fill) {
         {.hides = IOTAS, .fill = -1e9, .dtype = TN_BF16, .has_bias = true, .bias_offset = -1e6},
         {.hides = MASK, .fill = -1e9, .dtype = TN_BF16, .has_bias = true, .bias_offset = -1e9},
         {.hides = IOTAS, .fill = -65504, .dtype = TN_F16, .has_bias = true, .bias_offset = -65504},
+        {.hides = IOTAS, .fill = -1e32, .dtype = TN_BF16, .has_bias = true, .bias_offset = -1e30},
+        {.hides = IOTAS, .fill = -3e38, .dtype = TN_BF16, .has_bias = true, .bias_offset = -1e30},
     };
-    expect_raised(&programs[_i]);
+    (programs[_i].fill < -1e38 ? expect_raised : expect_as_written)(&programs[_i]);
 }
 END_TEST
 
@@ -423,7 +425,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, every_layout_and_spelling_is_raised, 0, LAYOUTS);
     tcase_add_loop_test(tcase, only_a_triangle_is_causal, 0, HIDINGS);
     tcase_add_loop_test(tcase, a_hidden_row_stays_uniform_or_nan_or_zero, 0, 4);
-    tcase_add_loop_test(tcase, a_low_16_bit_bias_keeps_its_order_with_the_fill, 0, 3);
+    tcase_add_loop_test(tcase, a_low_16_bit_bias_keeps_its_order_with_the_fill, 0, 5);
     tcase_add_loop_test(tcase, what_is_not_finite_spreads_as_before, NOTHING, IOTAS + 1);
     tcase_add_loop_test(tcase, what_the_op_does_not_give_stays, 0, 4);
     tcase_add_test(tcase, raising_can_be_turned_off);
