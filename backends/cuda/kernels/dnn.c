@@ -360,7 +360,42 @@ static uint32_t notes_of(cudnnBackendDescriptor_t engine, cudnnBackendAttributeN
     return bits;
 }
 
+static bool is_split(cudnnBackendDescriptor_t knob) {
+    enum { SPLIT_K = 0 }; /* the header deprecates its name, but engines still have the knob */
+    int32_t type = SPLIT_K;
+    int64_t parts = 0;
+    return dnn.cudnnBackendGetAttribute(knob, CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE,
+                                        CUDNN_TYPE_KNOB_TYPE, 1, NULL, &type) ||
+           dnn.cudnnBackendGetAttribute(knob, CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64,
+                                        1, NULL, &parts) ||
+           (type == SPLIT_K && parts > 1);
+}
+
+/* An engine that this knob splits adds each part to the stored result, and has no note that says
+ * so. Others keep their parts in f32 in the workspace. True also if the library does not say. */
+static bool may_sum_in_result(cudnnBackendDescriptor_t configuration) {
+    cudnnBackendDescriptor_t knobs[CUDNN_KNOB_TYPE_COUNTS];
+    int created = 0;
+    while (created < CUDNN_KNOB_TYPE_COUNTS &&
+           (knobs[created] = create(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, NULL, 0))) {
+        created++;
+    }
+    int64_t count = 0;
+    bool may =
+        dnn.cudnnBackendGetAttribute(configuration, CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
+                                     CUDNN_TYPE_BACKEND_DESCRIPTOR, created, &count, knobs) ||
+        count > created;
+    for (int i = 0; i < created; i++) {
+        may = may || (i < count && is_split(knobs[i]));
+        dnn.cudnnBackendDestroyDescriptor(knobs[i]);
+    }
+    return may;
+}
+
 static bool meets_demands(const tn_dnn_demands *demands, cudnnBackendDescriptor_t configuration) {
+    if (demands->rounds_once && may_sum_in_result(configuration)) {
+        return false;
+    }
     if (!demands->unwanted_notes && !demands->wanted_notes && !demands->is_precompiled) {
         return true;
     }

@@ -34,6 +34,7 @@ typedef struct tn_dnn_demands {
     uint32_t unwanted_notes;  /* a bit for each numerical note that it must not have */
     uint32_t wanted_notes;    /* and for each that it must have */
     bool is_precompiled;      /* any other takes a second or more to build */
+    bool rounds_once;         /* it adds no parts of a sum in the result's type */
     bool is_measured;         /* the first run times several, and keeps the fastest */
     uint64_t workspace_limit; /* 0 for none */
     uint64_t own_scratch;     /* bytes before the workspace, which are the caller's */

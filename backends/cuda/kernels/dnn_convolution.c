@@ -127,8 +127,7 @@ static void place_tensor(staging *self, tn_convolution_part part, tn_template *s
     tn_convolution_tensor *posed = &self->posed.tensors[part];
     lay_out_densely(posed, part == TN_FILTER);
     const tn_region region = tn_convolution_region(self->call, given);
-    bool is_staged =
-        !keeps_shape(self, part) || region.alignment < VECTOR_BYTES || posed->dtype != given->dtype;
+    bool is_staged = !keeps_shape(self, part) || region.alignment < VECTOR_BYTES;
     for (int axis = 0; axis < TN_CONVOLUTION_AXES; axis++) {
         is_staged |= given->shape[axis] > 1 && given->strides[axis] != posed->strides[axis];
     }
@@ -140,11 +139,6 @@ static void place_tensor(staging *self, tn_convolution_part part, tn_template *s
 /* False if the library would have to write an image that is cropped, or a tensor is too large. */
 static bool pose(staging *self, bool is_symmetric, tn_template *stages) {
     self->posed = self->given;
-    /* Engines that split a weight gradient's long sums add the parts in the result's type, and no
-     * note says so. */
-    if (self->given.written == TN_FILTER) {
-        self->posed.tensors[TN_FILTER].dtype = TN_F32;
-    }
     fold_last_taps(self);
     fill_vectors(&self->posed);
     for (int i = 0; i < TN_CONVOLUTION_SPATIAL; i++) {
@@ -280,6 +274,7 @@ static tn_dnn_demands demands_of(const staging *self, const tn_backend_device *d
         .unwanted_notes = unwanted,
         .wanted_notes = pads_unevenly(&self->posed) ? NOTE(TENSOR_CORE) : 0,
         .is_precompiled = true,
+        .rounds_once = !is_single,
         .is_measured = !device->deterministic && !(self->call->flags & TN_CALL_EXTENTS_VARY),
         .workspace_limit =
             SPARE_WORKSPACE + (uint64_t)count_of(image) * tn_dtype_size(image->dtype),
@@ -289,9 +284,9 @@ static tn_dnn_demands demands_of(const staging *self, const tn_backend_device *d
 
 static char *key_of(const staging *self, const tn_dnn_demands *demands, size_t version) {
     tn_writer key = {0};
-    tn_write(&key, "cuDNN %zu convolution: part %d, notes %#x but %#x, measured %d", version,
-             self->posed.written, demands->wanted_notes, demands->unwanted_notes,
-             demands->is_measured);
+    tn_write(&key, "cuDNN %zu convolution: part %d, notes %#x but %#x, once %d, measured %d",
+             version, self->posed.written, demands->wanted_notes, demands->unwanted_notes,
+             demands->rounds_once, demands->is_measured);
     for (tn_convolution_part part = 0; part < TN_CONVOLUTION_PARTS; part++) {
         const tn_argument *start = &self->regions[part].start;
         const tn_dnn_layout layout = layout_of(self, part);

@@ -1,7 +1,7 @@
 /* cuDNN's convolutions as its manual defines them, in a version too old for attention. It is as
  * awkward as the library may be: the engine that it offers first is wrong and has a note that says
  * so, it skips the padding of groups, and only its forward pass takes uneven padding. With no note,
- * it is wrong in f16 and for weight gradients in bf16, and a strided input gradient has taps of 0.
+ * it is wrong in f16, its second engine in bf16, and a strided input gradient has taps of 0.
  */
 #include "tests/backends/standin/standin.h"
 
@@ -11,7 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { IMAGE, FILTER, RESPONSE, PARTS, MOST_RANK = 5, MOST_ATTRIBUTES = 8, ENGINES = 3 };
+enum { IMAGE, FILTER, RESPONSE, PARTS, MOST_RANK = 5, MOST_ATTRIBUTES = 8, ENGINES = 4 };
+enum { WINOGRAD_ENGINE, SPLIT_ENGINE };
 
 typedef struct record {
     cudnnBackendDescriptorType_t type;
@@ -191,11 +192,17 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const descriptor
             others[count]->engine = (int)count;
             others[count]->operation = linked(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS);
         }
-    } else if (attributeName == CUDNN_ATTR_ENGINECFG_ENGINE) {
+    } else if (attributeName == CUDNN_ATTR_ENGINECFG_ENGINE ||
+               attributeName == CUDNN_ATTR_ENGINECFG_KNOB_CHOICES) {
         others[count++]->engine = self->engine;
+    } else if (attributeName == CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE) {
+        *(int32_t *)arrayOfElements = 0;
+    } else if (attributeName == CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE) {
+        *(int64_t *)arrayOfElements = self->engine == SPLIT_ENGINE ? 2 : 1;
     } else if (attributeName == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
         *(int64_t *)arrayOfElements = 256 * self->engine;
-    } else if (attributeName == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE && self->engine == 0) {
+    } else if (attributeName == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE &&
+               self->engine == WINOGRAD_ENGINE) {
         count = 1;
         if (requestedElementCount > 0) {
             *(cudnnBackendNumericalNote_t *)arrayOfElements = CUDNN_NUMERICAL_NOTE_WINOGRAD;
@@ -308,8 +315,9 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                   cudnnBackendDescriptor_t variantPack) {
     const record *plan = executionPlan;
     convolution call = read_operation(plan->operation, variantPack);
-    call.is_wrong = plan->engine == 0 || call.tensors[IMAGE].type == CUDNN_DATA_HALF ||
-                    (call.written == FILTER && call.tensors[FILTER].type != CUDNN_DATA_FLOAT);
+    call.is_wrong = plan->engine == WINOGRAD_ENGINE ||
+                    call.tensors[IMAGE].type == CUDNN_DATA_HALF ||
+                    (plan->engine == SPLIT_ENGINE && call.tensors[IMAGE].type != CUDNN_DATA_FLOAT);
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     ((__typeof__(standin_submit) *)dlsym(driver, "standin_submit"))(run_convolution, &call,
                                                                     sizeof call);
