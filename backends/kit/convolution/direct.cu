@@ -37,6 +37,9 @@
 #define COLUMN_ADDRESS(i, x) (row_address + image_bytes((x) / SPREAD_2 * IMAGE_STEP_2))
 #endif
 
+/* Times an infinity this gives NaN. Some drivers drop a product with a zero that they can see. */
+#define PADDING uvec4(HIDDEN_ZERO, HIDDEN_ZERO, HIDDEN_ZERO, HIDDEN_ZERO)
+
 /* Declares the columns that a tile reads under a chunk of taps. */
 #define FETCH_COLUMNS(columns)                                                                     \
     uvec4 columns[COLUMNS];                                                                        \
@@ -50,7 +53,7 @@
                       (SPREAD_2 == 1 ? first_x * IMAGE_STEP_2 : 0));                               \
     UNROLL for (int i = 0; i < COLUMNS; i++) {                                                     \
         int x = first_x + i * DILATION_2;                                                          \
-        columns[i] = NO_BITS;                                                                      \
+        columns[i] = PADDING;                                                                      \
         if (has_row && IS_ELEMENT(2, x)) {                                                         \
             columns[i] = image_fetch_at(COLUMN_ADDRESS(i, x));                                     \
         }                                                                                          \
