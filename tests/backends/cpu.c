@@ -378,6 +378,30 @@ START_TEST(scalar_conditions_pick_their_sides_in_place) {
 }
 END_TEST
 
+START_TEST(the_score_of_a_lone_key_has_no_gradient) {
+    scene at = {.graph = tn_graph_new()};
+    ck_ok(tn_device_open("cpu", NULL, &at.device));
+    tn_value inputs[4];
+    for (size_t i = 0; i < 3; i++) {
+        inputs[i] = data(&at, TN_SHAPE(2, 1, 8, 64));
+    }
+    inputs[3] = data(&at, TN_SHAPE(2, 8, 1, 1));
+    const tn_attention_options options = {.size = sizeof options, .bias = inputs[3]};
+    tn_value result = tn_attention(inputs[0], inputs[1], inputs[2], &options);
+    tn_value cotangent = data(&at, TN_SHAPE(2, 1, 8, 64));
+    tn_value by[4];
+    tn_vjp(&result, 1, inputs, 4, &cotangent, by);
+    size_t count = 0;
+    double *gradients = test_eval(at.device, flattened(TN_VALUES(by[0], by[1], by[3])), &count);
+    for (size_t i = 0; i < count; i++) {
+        ck_assert_msg(gradients[i] == 0, "element %zu is %g", i, gradients[i]);
+    }
+    free(gradients);
+    tn_graph_free(at.graph);
+    tn_device_release(at.device);
+}
+END_TEST
+
 Suite *test_suite(void) {
     const int count = sizeof programs / sizeof programs[0];
     Suite *suite = suite_create("cpu");
@@ -387,5 +411,6 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, large_products_are_exact_in_every_layout, 0, 8);
     tcase_add_test(tests, variables_updated_in_place_see_their_old_values);
     tcase_add_loop_test(tests, scalar_conditions_pick_their_sides_in_place, 0, 4);
+    tcase_add_test(tests, the_score_of_a_lone_key_has_no_gradient);
     return suite;
 }

@@ -159,6 +159,10 @@ static inline cpu_query_note *cpu_attention_notes(const cpu_attention *self,
 void cpu_attention_score_backward(const cpu_attention *self, cpu_attention_space *space,
                                   const cpu_queries *queries, int64_t first, int64_t end,
                                   float *out_peaks);
+/* Sums a row of `space->scores` times that of `space->score_gradients`, over the keys that have a
+ * weight. It may clear the gradients of the others. */
+float cpu_attention_sum_seen(const cpu_attention *self, cpu_attention_space *space,
+                             const cpu_queries *queries, int64_t row, int64_t first, int64_t end);
 /* Fills `self->notes`. */
 void cpu_attention_take_notes(const tn_backend_device *device, const cpu_attention *self,
                               int32_t threads);

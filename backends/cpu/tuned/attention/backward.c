@@ -40,13 +40,20 @@ static void clear_hidden(const cpu_attention *self, const cpu_queries *queries, 
 static void weigh_block(const cpu_attention *self, cpu_attention_space *space,
                         const cpu_queries *queries, int64_t first, int64_t keys, bool by_bias) {
     const int64_t blocks = cpu_divide_up(keys, CPU_LANES);
+    const bool has_all_keys = keys == queries->end_key - queries->first_key;
     float peaks[CPU_QUERY_BLOCK];
     cpu_attention_score_backward(self, space, queries, first, first + keys, peaks);
     for (int64_t row = 0; row < queries->count; row++) {
         const cpu_query_note *note = &cpu_attention_notes(self, queries)[row];
         float *weights = space->scores[row];
         float *gradients = space->score_gradients[row];
-        self->loops->weigh_scores(weights, blocks, note->shift);
+        const float total = self->loops->weigh_scores(weights, blocks, note->shift);
+        /* A mean of these very gradients shares their rounding errors, which then cancel where one
+         * key has most of the weight. The note's may have errors of its own. */
+        const float mean =
+            has_all_keys && total > 0
+                ? cpu_attention_sum_seen(self, space, queries, row, first, first + keys) / total
+                : note->mean;
         if (!isfinite(note->factor)) {
             for (int64_t key = 0; key < keys; key++) {
                 bool is_weighed =
@@ -56,7 +63,7 @@ static void weigh_block(const cpu_attention *self, cpu_attention_space *space,
         } else if (note->factor != 1) {
             cpu_attention_scale(weights, keys, note->factor);
         }
-        self->loops->differentiate_scores(gradients, weights, blocks, note->mean,
+        self->loops->differentiate_scores(gradients, weights, blocks, mean,
                                           self->bias_gradient ? 1 : self->scale);
         if (self->fills && (note->shift <= self->fill + CPU_VANISHING || !isfinite(note->factor))) {
             clear_hidden(self, queries, row, first, keys, gradients);

@@ -40,8 +40,8 @@ static bool read_results(const cpu_attention *self, cpu_attention_space *space,
     return true;
 }
 
-static float sum_seen(const cpu_attention *self, cpu_attention_space *space,
-                      const cpu_queries *queries, int64_t row, int64_t first, int64_t end) {
+float cpu_attention_sum_seen(const cpu_attention *self, cpu_attention_space *space,
+                             const cpu_queries *queries, int64_t row, int64_t first, int64_t end) {
     float *gradients = space->score_gradients[row];
     const float sum = dot(self, space->scores[row], gradients, end - first);
     if (isfinite(sum) || self->fills) {
@@ -78,7 +78,7 @@ static void survey_keys(const cpu_attention *self, cpu_attention_space *space,
             totals[row] +=
                 self->loops->weigh_scores(space->scores[row], cpu_divide_up(end - first, CPU_LANES),
                                           note->shift > -INFINITY ? note->shift : 0);
-            note->mean += sum_seen(self, space, queries, row, first, end);
+            note->mean += cpu_attention_sum_seen(self, space, queries, row, first, end);
         }
     }
     for (int64_t row = 0; row < queries->count; row++) {
