@@ -156,12 +156,26 @@ static void place_spares(tn_executable *executable) {
     }
 }
 
+/* Gaps that open after this step would never be used. */
+static int64_t last_step_that_takes(const tn_plan *plan) {
+    int64_t last = -1;
+    for (size_t i = 0; i < plan->buffers.count; i++) {
+        const tn_logical_buffer *buffer = plan->buffers.items[i];
+        if (!buffer->merged && tn_buffer_is_temporary(buffer) && buffer->first_step > last) {
+            last = buffer->first_step;
+        }
+    }
+    return last;
+}
+
 static void place_temporaries(tn_plan *plan) {
     tn_executable *executable = plan->executable;
     allocator state = {.plan = plan, .executable = executable};
     bool shares = !is_better_unshared(&state);
+    const int64_t last = last_step_that_takes(plan);
     for (size_t i = 0; i < executable->steps.count && !executable->arena.failed; i++) {
         const tn_step *step = &executable->steps.items[i];
+        shares &= (int64_t)i < last;
         for (size_t j = 0; j < step->location_count; j++) {
             tn_logical_buffer *buffer = tn_step_buffer(step, j);
             if (buffer->slot < 0 && !buffer->constant && buffer->bytes) {
