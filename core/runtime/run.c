@@ -124,7 +124,7 @@ static tn_status find_executable(runner *self) {
             return NULL;
         }
         /* Its steps on the host would run again with the rest, which only a collective can. */
-        if (run->executable->has_collectives && !run->program->effects.communicators.count) {
+        if (run->executable->calls_host) {
             return tn_status_new(TN_UNSUPPORTED,
                                  "a host function cannot come before a "
                                  "tenon.dynamic_truncate whose size the run computes");

@@ -2,6 +2,7 @@
  * kernel to fill it, only when a later step reads it. */
 #include "core/base/status.h"
 #include "core/compile/fuse/body.h"
+#include "core/ops/control/host_call.h"
 
 /* Each attempt halves what the plugin refused, so this many mean that something else is wrong. */
 enum { ATTEMPTS_BEFORE_UNFUSING = 16 };
@@ -253,6 +254,7 @@ static tn_status add_body(planner *self, const tn_lowered *body, tn_child *out_c
         return status;
     }
     parent->executable->has_collectives |= plan->executable->has_collectives;
+    parent->executable->calls_host |= plan->executable->calls_host;
     out_child->executable = plan->executable;
     return NULL;
 }
@@ -317,6 +319,7 @@ static tn_status add_node(planner *self, tn_fuse_node *node) {
         }
         step->kind = TN_STEP_HOST;
         plan->executable->has_collectives |= node->kind == TN_KIND_HOST;
+        plan->executable->calls_host |= node->op == TN_OP_HOST_CALL;
     }
     step->def = node->lowered->def;
     for (size_t i = 0; i < node->operand_count; i++) {

@@ -107,7 +107,9 @@ struct tn_executable {
     size_t first_output;
     size_t first_slab;
     size_t first_constant;
-    bool has_collectives; /* itself or in a child */
+    /* Itself or in a child. The first counts calls of host functions too. */
+    bool has_collectives;
+    bool calls_host;
     uint64_t decomposed_ops;
 };
 

@@ -147,7 +147,7 @@ static const tn_attr_def host_call_attrs[] = {
 
 /* It is in no table, because only the reader of StableHLO records it. */
 static const tn_op_def host_call_def = {
-    .number = TN_OP_LIMIT - 1,
+    .number = TN_OP_HOST_CALL,
     .name = "tenon.host_call",
     .flags = TN_OP_EFFECT | TN_OP_DISTINCT,
     .max_operands = TN_VARIADIC,

@@ -4,6 +4,8 @@
 
 #include "core/graph/op.h"
 
+enum { TN_OP_HOST_CALL = TN_OP_LIMIT - 1 };
+
 bool tn_host_function_exists(const char *target);
 
 /* Records a call with results of these types, whose extents are known. NULL on failure. */

@@ -125,7 +125,29 @@ START_TEST(other_threads_use_the_device_during_a_call) {
     ck_assert_str_eq(journal, "joined");
 }
 
+static tn_status reduce_alone(void *context, void *data, size_t count, tn_dtype dtype,
+                              tn_combiner combiner) {
+    (void)context, (void)data, (void)count, (void)dtype, (void)combiner;
+    return NULL;
+}
+
+static tn_status gather_alone(void *context, const void *source, void *target, size_t bytes) {
+    (void)context;
+    memmove(target, source, bytes);
+    return NULL;
+}
+
+static tn_status broadcast_alone(void *context, void *data, size_t bytes, int32_t root) {
+    (void)root;
+    return gather_alone(context, data, data, bytes);
+}
+
+/* The second time, the program has a collective too. */
 START_TEST(a_call_that_would_happen_twice_is_refused) {
+    static const tn_transport alone = {sizeof(alone), .all_reduce = reduce_alone,
+                                       .all_gather = gather_alone, .broadcast = broadcast_alone};
+    tn_communicator *group = NULL;
+    ck_ok(tn_communicator_new(&alone, NULL, 0, 1, &group));
     static const char text[] = "func.func @main() -> tensor<i32> {\n%n = " NOTE(
         "", "n") "() -> tensor<i32>\nreturn %n : tensor<i32>\n}";
     device = test_device("reference");
@@ -134,11 +156,13 @@ START_TEST(a_call_that_would_happen_twice_is_refused) {
     tn_graph *graph = tn_graph_new();
     tn_value size = NULL;
     tn_module_call(graph, module, NULL, 0, &size, 1);
+    size = _i ? tn_all_reduce(size, TN_COMBINE_SUM, group) : size;
     tn_value x = test_random(graph, device, TN_F32, TN_SHAPE(4), 1);
     tn_program *program = NULL;
     tn_tensor *output = NULL;
     ck_ok(tn_compile(device, TN_VALUES(tn_dynamic_truncate(x, size, 0)), &program));
     ck_fails(tn_run(program, NULL, &output), TN_UNSUPPORTED, "a host function cannot come before");
+    tn_communicator_release(group);
     tn_program_free(program);
     tn_graph_free(graph);
     tn_module_free(module);
@@ -159,7 +183,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tcase, a_call_in_a_loop_happens_each_time, 0, devices);
     tcase_add_loop_test(tcase, an_error_ends_the_run, 0, devices);
     tcase_add_loop_test(tcase, other_threads_use_the_device_during_a_call, 0, devices);
-    tcase_add_test(tcase, a_call_that_would_happen_twice_is_refused);
+    tcase_add_loop_test(tcase, a_call_that_would_happen_twice_is_refused, 0, 2);
     tcase_add_test(tcase, a_target_is_registered_once);
     return suite;
 }
