@@ -2,9 +2,9 @@ nobase_dist_doc_DATA = README.md docs/api.md docs/architecture.md docs/autodiff.
 	docs/backends.md docs/command-line.md docs/compatibility.md docs/conformance.md docs/files.md \
 	docs/jax.md docs/python.md \
 	docs/losses.md docs/ops.md docs/performance.md docs/tutorial.md docs/writing-a-backend.md \
-	docs/tokenizer.md docs/figures/cpu.svg docs/figures/h100.svg docs/reports/h200-cuda.html \
+	docs/tokenizer.md docs/figures/cpu.svg docs/figures/h200.svg docs/reports/h200-cuda.html \
 	docs/reports/h200-vulkan.html
-EXTRA_DIST += docs/figures/cpu.csv docs/figures/h100.csv scripts/check-generated
+EXTRA_DIST += docs/figures/cpu.csv docs/figures/h200.csv scripts/check-generated
 
 FULL_CHECKS += check-generated
 check-generated:
