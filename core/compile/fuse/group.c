@@ -195,7 +195,13 @@ static double weigh(grouping *state, tn_fuse_value *value, bool is_repeated, boo
  * that reads a few scalars again and again, as a random generator does its key, stays whole so. */
 static bool is_likely_to_join(const grouping *state, const tn_group *group) {
     const tn_fuse_node *node = &state->graph->nodes[state->time];
-    for (size_t i = 0; group && node->kind == TN_KIND_FUSIBLE && i < node->operand_count; i++) {
+    /* A chain of float scalars gains nothing, and would outgrow the views that a fusion may have.
+     */
+    if (!group || node->kind != TN_KIND_FUSIBLE ||
+        (node->results->count == 1 && tn_dtype_is_float(node->results->type.dtype))) {
+        return false;
+    }
+    for (size_t i = 0; i < node->operand_count; i++) {
         if (tn_group_of(node->operands[i].value->node) == group) {
             return is_open(state, group);
         }
